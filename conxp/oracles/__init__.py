@@ -1,0 +1,1 @@
+"""Heads and erasers as batched oracles, and the closed form for linear heads."""

@@ -1,0 +1,30 @@
+import importlib.util
+import os
+import sys
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+settings.register_profile(
+    "quick", derandomize=True, deadline=None, max_examples=60, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("quick")
+
+
+@pytest.fixture(scope="session")
+def data():
+    """The folder of evaluation data, which is not part of the repository."""
+    folder = os.environ.get("CONXP_DATA")
+    if not folder or not Path(folder).is_dir():
+        pytest.skip("needs the evaluation data: set CONXP_DATA to its folder")
+    return Path(folder).resolve()
+
+
+@pytest.fixture(scope="session")
+def reference(data):
+    """The independent checker that lies beside the evaluation data."""
+    spec = importlib.util.spec_from_file_location("reference", data.parent / "reference.py")
+    module = sys.modules["reference"] = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return module
