@@ -1,0 +1,159 @@
+"""Any open_clip model, as an image encoder and a text encoder. It loads only when the cache lacks something."""
+
+from __future__ import annotations
+
+import json
+import logging
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cache, cached_property
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from conxp.errors import ConxpError
+from conxp.vision import progress
+from conxp.vision.cache import VectorCache, cache_folder, digest, write_cached
+from conxp.vision.encoders import Encoder, default_device, evaluating, fingerprint
+
+DEFAULT_CLIP = "ViT-B-32-quickgelu/laion400m_e32"
+CAPTIONS_PER_BATCH = 256
+
+
+@dataclass(frozen=True)
+class Clip:
+    name: str
+    """`ARCHITECTURE/TAG`, `ARCHITECTURE/path/to/checkpoint`, `hf-hub:OWNER/MODEL` or `local-dir:FOLDER`."""
+    image_fingerprint: str
+    text_fingerprint: str
+    preprocessing: str
+    logit_scale: float
+
+    @property
+    def encoder(self) -> Encoder:
+        def load() -> tuple[Any, Any]:
+            return self._parts[0].visual, self._parts[1]
+
+        return Encoder(f"CLIP {self.name}", self.image_fingerprint, self.preprocessing, load)
+
+    @cached_property
+    def _parts(self) -> tuple[Any, Any, Any]:
+        if _identify(self.name) != self:
+            raise ConxpError(f"The weights of {self.name} have changed. Run the command again to use them.")
+        return _create(self.name, _stamp(self.name))
+
+    def encode_words(self, words: Sequence[str], templates: Sequence[str]) -> np.ndarray:
+        """float32[n, d]: for each word, the mean of its captions' unit embeddings."""
+        keys = [digest(word, *templates) for word in words]
+        with VectorCache("words-1", self.text_fingerprint, keys) as known:
+            missing = {key: word for key, word in zip(keys, words, strict=True) if key not in known.vectors}
+            if missing:
+                model, _, tokenize = self._parts
+                order = sorted(missing, key=lambda key: len(missing[key]))
+                step, device = max(1, CAPTIONS_PER_BATCH // len(templates)), default_device()
+                with evaluating(model, device), progress.bar("Encoding words", len(order)) as advance:
+                    for start in range(0, len(order), step):
+                        batch = order[start : start + step]
+                        captions = [text.replace("{}", missing[key]) for key in batch for text in templates]
+                        units = encode_tokens(model, tokenize(captions).to(device))
+                        known.add(batch, units.reshape(len(batch), len(templates), -1).mean(1).cpu().numpy())
+                        advance(len(batch))
+        return np.stack([known.vectors[key] for key in keys])
+
+
+def encode_tokens(model: Any, tokens: Tensor) -> Tensor:
+    """Unit embeddings. In a causal tower the padding cannot reach the end token, so it is cut off."""
+    tower = getattr(model, "text", model)
+    pooling = getattr(tower, "text_pool_type", getattr(tower, "pool_type", None))
+    mask, positions = getattr(tower, "attn_mask", None), getattr(tower, "positional_embedding", None)
+    if (
+        pooling != "argmax"
+        or mask is None
+        or positions is None
+        or getattr(tower, "cls_emb", None) is not None
+    ):
+        return model.encode_text(tokens, normalize=True)
+    length = int(tokens.argmax(1).max()) + 1
+    try:
+        tower.attn_mask = mask[:length, :length]
+        tower.positional_embedding = torch.nn.Parameter(positions[:length], requires_grad=False)
+        return model.encode_text(tokens[:, :length], normalize=True)
+    finally:
+        tower.attn_mask, tower.positional_embedding = mask, positions
+
+
+def load_clip(name: str = DEFAULT_CLIP) -> Clip:
+    """Instant after a model's first use, when its fingerprints were noted down."""
+    with suppress(OSError, ValueError, TypeError, KeyError):
+        noted = json.loads(_note(name).read_bytes())
+        if noted["checksum"] == digest(noted["clip"]).hex():
+            return Clip(**noted["clip"])
+    return _identify(name)
+
+
+def _identify(name: str) -> Clip:
+    model, preprocess, _ = _create(name, _stamp(name))
+    encoder = Encoder.of(model.visual, preprocess, name)
+    scale = float(model.logit_scale.detach().exp())
+    fields = vars(Clip(name, encoder.fingerprint, fingerprint(model), encoder.preprocessing, scale))
+    write_cached(_note(name), json.dumps({"clip": fields, "checksum": digest(fields).hex()}).encode())
+    return Clip(**fields)
+
+
+def _note(name: str) -> Path:
+    libraries = [version(library) for library in ("open_clip_torch", "torch", "torchvision", "pillow")]
+    return cache_folder() / "clip" / f"{digest(name, _stamp(name), libraries).hex()[:32]}.json"
+
+
+def _split(name: str) -> tuple[str, str | None]:
+    if name.startswith(("hf-hub:", "local-dir:")):
+        return name, None
+    architecture, _, weights = name.partition("/")
+    if not weights:
+        raise ConxpError(f"Name a CLIP model with its weights, as in {DEFAULT_CLIP}, not just {name!r}.")
+    return architecture, weights
+
+
+def _stamp(name: str) -> str:
+    """Changes when weights on this disk do. Published ones are checked whenever they load."""
+    path = Path(_split(name)[1] or name.removeprefix("local-dir:"))
+    files = sorted(path.iterdir()) if path.is_dir() else [path] * path.exists()
+    return repr([(str(file.resolve()), file.stat().st_size, file.stat().st_ctime_ns) for file in files])
+
+
+@cache
+def _create(name: str, stamp: str) -> tuple[Any, Any, Any]:
+    progress.note(f"Loading CLIP {name}")
+    import open_clip
+
+    architecture, weights = _split(name)
+    if weights:
+        if architecture not in open_clip.list_models():
+            raise ConxpError(f"open_clip has no model {architecture!r}; see open_clip.list_pretrained().")
+        config = open_clip.get_pretrained_cfg(architecture, weights)
+        if not config and not Path(weights).is_file():
+            tags = ", ".join(open_clip.list_pretrained_tags_by_model(architecture))
+            raise ConxpError(
+                f"{weights!r} is neither a file nor one of the weights of {architecture}: {tags}."
+            )
+    # open_clip only warns when the weights were trained with another activation than the architecture's.
+    quick_gelu = bool(weights and config.get("quick_gelu"))
+    disabled = logging.root.manager.disable
+    logging.disable(logging.WARNING)
+    try:
+        model, _, preprocess = open_clip.create_model_and_transforms(
+            architecture, weights, force_quick_gelu=quick_gelu, require_pretrained=True
+        )
+        return model.eval(), preprocess, open_clip.get_tokenizer(architecture)
+    except Exception as error:  # the hub, torch and open_clip each raise their own
+        raise ConxpError(
+            f"Cannot load CLIP {name}. Its first use downloads the weights from huggingface.co and needs a "
+            f"network; a checkpoint on disk must fit the architecture. The cause: {str(error)[:300]}"
+        ) from error
+    finally:
+        logging.disable(disabled)

@@ -1,0 +1,99 @@
+"""A set of images with their labels, wherever they came from (`sources` reads them)."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+from conxp.errors import ConxpError
+from conxp.vision.pictures import as_picture
+
+UNLABELLED = -1
+TRAINING_SPLITS = ("train", "training")
+HELD_OUT_SPLITS = ("val", "valid", "validation", "test", "testing")
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class ImageSet:
+    names: tuple[str, ...]
+    """Paths relative to `root`, or `#index` in a data set."""
+    labels: np.ndarray
+    """int64[N], into `classes`, or UNLABELLED."""
+    classes: tuple[str, ...]
+    """As the data spells them."""
+    splits: tuple[str, ...]
+    """Each image's split in lower case, or "" if it has none."""
+    keys: tuple[bytes, ...]
+    """The SHA-256 of each image's content."""
+    root: Path | None = None
+    dataset: Any = None
+    transform: Any = None
+    """The data set's own transform, which was lifted off it to reach the pictures."""
+    skipped: Mapping[str, str] = field(default_factory=dict)
+    """The files left out, each with the reason."""
+
+    def __len__(self) -> int:
+        return len(self.names)
+
+    def __repr__(self) -> str:
+        return f"<{len(self):,} images in {len(self.classes)} classes>"
+
+    @property
+    def held_out(self) -> np.ndarray:
+        """bool[N]: the validation and test images, or all if there are none."""
+        held_out = np.isin(self.splits, HELD_OUT_SPLITS)
+        return held_out if held_out.any() else ~held_out
+
+    def item(self, row: int) -> Any:
+        """The file's path, or the image as the data set gives it."""
+        if self.root:
+            return self.root / self.names[row]
+        if self.dataset is None:
+            raise ConxpError("These images came from a data set that is no longer at hand.")
+        return image_and_label(self.dataset[int(self.names[row][1:])])[0]
+
+    def open(self, row: int) -> Image.Image:
+        """Upright 8-bit RGB. Raises `UnreadableImage` if the file is damaged or gone."""
+        return as_picture(self.item(row))
+
+    def check(self, row: int) -> None:
+        if self.root:
+            self.open(row)
+
+    def take(self, rows: Sequence[int] | np.ndarray) -> ImageSet:
+        names, splits, keys = (tuple(of[i] for i in rows) for of in (self.names, self.splits, self.keys))
+        return replace(self, names=names, labels=self.labels[np.asarray(rows, int)], splits=splits, keys=keys)
+
+    def skipping(self, reasons: Mapping[int, str]) -> ImageSet:
+        if not reasons:
+            return self
+        skipped = {**self.skipped, **{self.names[row]: reason for row, reason in reasons.items()}}
+        if len(reasons) == len(self):
+            name, reason = next(iter(skipped.items()))
+            raise ConxpError(f"None of the {len(skipped):,} images can be read. {name}: {reason}.")
+        return replace(self.take([row for row in range(len(self)) if row not in reasons]), skipped=skipped)
+
+    def conflicts(self) -> list[tuple[str, ...]]:
+        """Groups of identical files that carry different labels."""
+        copies: dict[bytes, list[int]] = {}
+        for row in np.flatnonzero(self.labels != UNLABELLED).tolist():
+            copies.setdefault(self.keys[row], []).append(row)
+        mixed = (rows for rows in copies.values() if len(rows) > 1 and len(set(self.labels[rows])) > 1)
+        return [tuple(self.names[row] for row in rows) for rows in mixed]
+
+
+def image_and_label(item: Any) -> tuple[Any, Any]:
+    """From a data set's item: an image, a tuple that starts with the two, or a Hugging Face row."""
+    if isinstance(item, Mapping):
+        image = next((item[key] for key in ("image", "img", "pixel_values") if key in item), None)
+        if image is None:
+            raise ConxpError(f"The data set's items have no 'image', only {', '.join(map(repr, item))}.")
+        return image, item.get("label", item.get("labels"))
+    if isinstance(item, tuple | list):
+        return item[0], item[1] if len(item) > 1 else None
+    return item, None

@@ -1,0 +1,233 @@
+"""Finding the images and their labels: in folders, a table, a torch data set or torchvision's collection."""
+
+from __future__ import annotations
+
+import copy
+import hashlib
+import os
+import unicodedata
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+from PIL import Image
+
+from conxp.errors import ConxpError
+from conxp.vision import progress
+from conxp.vision.cache import cache_folder
+from conxp.vision.images import HELD_OUT_SPLITS, TRAINING_SPLITS, UNLABELLED, ImageSet, image_and_label
+from conxp.vision.pictures import SUFFIXES, to_rgb
+from conxp.vision.textfiles import fold, read_table, tidy
+
+MAX_IMAGES = 2_000_000
+MAX_FILE_BYTES = 2**30
+SPLITS = TRAINING_SPLITS + HELD_OUT_SPLITS
+TABLE_COLUMNS = {
+    "path": ("file", "filename", "file name", "filepath", "file path", "image", "image path", "img"),
+    "label": ("class", "category", "class name", "target"),
+    "split": ("set", "subset"),
+}
+
+
+class _Entry(NamedTuple):
+    name: str
+    label: str
+    split: str
+
+
+def load_images(source: Any) -> ImageSet:
+    """From a folder, an image file, a table of paths and labels, `torchvision:NAME`, or a torch `Dataset`."""
+    if isinstance(source, ImageSet):
+        return source
+    if not isinstance(source, str | os.PathLike):
+        return _from_dataset(source)
+    if str(source).startswith("torchvision:"):
+        return _from_torchvision(str(source).partition(":")[2])
+    path = Path(os.path.abspath(Path(source).expanduser()))
+    if path.is_dir():
+        return _from_files(path, _folder_entries(path))
+    if not path.exists():
+        named = fold(path.name).replace(" ", "") in ("cifar10", "eurosat")
+        raise ConxpError(
+            f"{source} does not exist." + f" To download it, give torchvision:{path.name}." * named
+        )
+    if path.suffix.lower() in SUFFIXES:
+        return _from_files(path.parent, [_Entry(path.name, "", "")])
+    if path.suffix.lower() not in (".csv", ".tsv", ".txt"):
+        raise ConxpError(f"{source} is not a folder, an image or a CSV file. If it is an archive, unpack it.")
+    return _from_files(path.parent, _table_entries(path))
+
+
+def _folder_entries(root: Path) -> list[_Entry]:
+    found = []
+    for parts in _walk(root, (), frozenset()):
+        found.append(parts)
+        _require_few_enough(len(found))
+    if not found:
+        raise ConxpError(f"{root} holds no images ({', '.join(sorted(SUFFIXES))}).")
+    # An unpacked archive wraps the classes in a folder or two of its own.
+    wrappers = len(os.path.commonprefix([parts[:-2] for parts in found]))  # type: ignore[arg-type]
+    if wrappers and found[0][wrappers - 1].lower() in SPLITS:
+        wrappers -= 1
+    tops = {parts[wrappers].lower() for parts in found if len(parts) > wrappers + 1}
+    # A lone "train" beside "bus" and "car" is a class.
+    has_splits = tops <= set(SPLITS) or len(tops & set(SPLITS)) > 1
+    entries = []
+    for parts in found:
+        folders = list(parts[wrappers:-1])
+        split = folders.pop(0).lower() if has_splits and folders else ""
+        entries.append(_Entry("/".join(parts), folders[0] if folders else "", split))
+    return entries
+
+
+def _walk(folder: Path, parts: tuple[str, ...], above: frozenset[Path]) -> Iterator[tuple[str, ...]]:
+    """Follows links, except those that lead back up."""
+    if (real := folder.resolve()) in above:
+        return
+    try:
+        children = sorted(os.scandir(folder), key=lambda child: tidy(child.name))
+    except OSError as error:
+        raise ConxpError(f"Cannot read the folder {folder}: {error.strerror}.") from error
+    for child in children:
+        if child.name.startswith(".") or child.name in ("__MACOSX", "@eaDir"):
+            continue
+        if os.path.isdir(child):
+            yield from _walk(folder / child.name, (*parts, child.name), above | {real})
+        elif os.path.splitext(child.name)[1].lower() in SUFFIXES:
+            yield (*parts, child.name)
+
+
+def _table_entries(table: Path) -> list[_Entry]:
+    entries: dict[str, tuple[int, _Entry]] = {}
+    rows = read_table(table, TABLE_COLUMNS, optional=["split"])
+    _require_few_enough(len(rows))
+    for line, cells in rows:
+        if not cells["path"]:
+            raise ConxpError(f"{table}, line {line}, has no path.")
+        name = _as_on_disk(table.parent, cells["path"])
+        entry = _Entry(name, cells["label"], cells.get("split", "").lower())
+        first, earlier = entries.setdefault(name, (line, entry))
+        if fold(earlier.label) != fold(entry.label):
+            raise ConxpError(f"{table} gives {name} two labels, on lines {first} and {line}. Keep one.")
+    return sorted(entry for _, entry in entries.values())
+
+
+def _as_on_disk(root: Path, name: str) -> str:
+    """A table from another system may spell a path with backslashes, or compose its accents otherwise."""
+    forward = name.replace("\\", "/")
+    spellings = (name, *(unicodedata.normalize(form, forward) for form in ("NFC", "NFD")))
+    return Path(
+        next((spelling for spelling in spellings if os.path.exists(root / spelling)), name)
+    ).as_posix()
+
+
+def _from_files(root: Path, entries: Sequence[_Entry]) -> ImageSet:
+    keys, unreadable = [], {}
+    with progress.bar("Reading files", len(entries)) as advance:
+        for row, entry in enumerate(entries):
+            try:
+                keys.append(_file_key(os.path.join(root, entry.name)))
+            except OSError as error:
+                keys.append(b"")
+                unreadable[row] = error.strerror or str(error)
+            advance(1)
+    names, labels, splits = zip(*entries, strict=True)
+    return ImageSet(names, *_number(labels), splits, tuple(keys), root).skipping(unreadable)
+
+
+def _file_key(path: str) -> bytes:
+    if os.stat(path).st_size > MAX_FILE_BYTES:
+        raise OSError(f"over {MAX_FILE_BYTES >> 30} GiB")
+    if not os.path.isfile(path):
+        raise OSError("not a file")
+    with open(path, "rb") as file:
+        return hashlib.sha256(file.read()).digest()
+
+
+def _number(labels: Sequence[str]) -> tuple[np.ndarray, tuple[str, ...]]:
+    """Classes in torchvision's order. Spellings that differ only in case or spacing are one class."""
+    spellings = sorted({label for label in labels if label})
+    first: dict[str, str] = {}
+    for spelling in spellings:
+        first.setdefault(fold(spelling), tidy(spelling))
+    index = {name: i for i, name in enumerate(first)}
+    number = {"": UNLABELLED} | {spelling: index[fold(spelling)] for spelling in spellings}
+    return np.array([number[label] for label in labels], np.int64), tuple(first.values())
+
+
+def _from_dataset(dataset: Any) -> ImageSet:
+    if not (hasattr(dataset, "__len__") and hasattr(dataset, "__getitem__")):
+        remedy = " Pass its .dataset." if hasattr(dataset, "dataset") else ""
+        raise ConxpError(
+            f"Images are a path or a data set with a length, not {type(dataset).__name__}.{remedy}"
+        )
+    if not len(dataset):
+        raise ConxpError("The data set is empty.")
+    _require_few_enough(len(dataset))
+    dataset, transform, classes = _without_transform(dataset)
+    keys, labels = [], []
+    with progress.bar("Reading the data set", len(dataset)) as advance:
+        for index in range(len(dataset)):
+            image, label = image_and_label(dataset[index])
+            if isinstance(image, str):
+                raise ConxpError(
+                    "The data set gives text in place of images. Give each file as a pathlib.Path."
+                )
+            keys.append(_file_key(str(image)) if isinstance(image, Path) else _pixel_key(image))
+            if np.size(label) != 1:
+                raise ConxpError(f"Item {index} of the data set has several labels. Give one class for each.")
+            labels.append(label)
+            advance(1)
+    if any(isinstance(label, str) for label in labels):
+        numbers, classes = _number([label or "" for label in labels])
+    else:
+        numbers = np.array([UNLABELLED if label is None else max(int(label), UNLABELLED) for label in labels])
+        classes = classes or tuple(map(str, range(numbers.max() + 1)))
+        if numbers.max() >= len(classes):
+            raise ConxpError(f"The data set has the label {numbers.max()}, but only {len(classes)} classes.")
+    names = tuple(f"#{index}" for index in range(len(keys)))
+    return ImageSet(names, numbers, classes, ("",) * len(keys), tuple(keys), None, dataset, transform)
+
+
+def _without_transform(dataset: Any) -> tuple[Any, Any, tuple[str, ...]]:
+    """A copy that gives plain pictures, since each model needs its own preprocessing; the transform; the classes."""
+    transform = getattr(dataset, "transform", None)
+    classes = tuple(map(str, getattr(dataset, "classes", ())))
+    if transform is not None:
+        dataset = copy.copy(dataset)
+        dataset.transform = None
+    elif hasattr(dataset, "indices") and hasattr(dataset, "dataset"):  # a torch Subset
+        dataset = copy.copy(dataset)
+        dataset.dataset, transform, classes = _without_transform(dataset.dataset)
+    return dataset, transform, classes
+
+
+def _pixel_key(image: Any) -> bytes:
+    pixels = np.asarray(to_rgb(image) if isinstance(image, Image.Image) else image)
+    return hashlib.sha256(f"{pixels.shape}{pixels.dtype}".encode() + pixels.tobytes()).digest()
+
+
+def _from_torchvision(name: str) -> ImageSet:
+    from torchvision import datasets
+
+    root, key = cache_folder() / "datasets", fold(name).replace(" ", "")
+    if key not in ("cifar10", "eurosat"):
+        raise ConxpError(f"torchvision:{name} is unknown. Give torchvision:cifar10 or torchvision:eurosat.")
+    try:
+        if key == "eurosat":
+            return load_images(datasets.EuroSAT(root, download=True).samples[0][0].rsplit(os.sep, 2)[0])
+        images = _from_dataset(datasets.CIFAR10(root, train=False, download=True))
+    except (OSError, RuntimeError) as error:
+        raise ConxpError(
+            f"Cannot download {name} into {root}: {error}. Its first use needs a network."
+        ) from error
+    return replace(images, splits=("test",) * len(images))
+
+
+def _require_few_enough(count: int) -> None:
+    if count > MAX_IMAGES:
+        raise ConxpError(
+            f"There are over {MAX_IMAGES:,} images, the limit for one run. Give a sample of them."
+        )
