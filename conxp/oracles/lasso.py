@@ -75,7 +75,7 @@ def _solve_all(
 def _solve_one(gram: np.ndarray, first_gain: np.ndarray, w: np.ndarray, tolerance: float) -> bool:
     """Improve `w` in place. `factor[:m, :m]` is the upper Cholesky factor of the support's Gram matrix."""
     n = len(w)
-    factor, support, m = np.empty((n, n)), np.empty(n, np.int64), np.int64(0)
+    factor, support, m = np.empty((n, n)), np.empty(n, np.int64), 0
     gain, scratch, best = np.empty(n), np.empty(n), np.empty(ADMITTED + 1, np.int64)
     for j in range(n):
         if w[j] > 0:

@@ -1,0 +1,178 @@
+"""The user's classifier, from a name or as a module, with its own preprocessing and class names."""
+
+from __future__ import annotations
+
+import os
+import pkgutil
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from typing import Any
+
+from torch import nn
+
+from conxp.errors import ConxpError
+from conxp.vision import preprocessing, progress
+from conxp.vision.checkpoints import load_weights
+from conxp.vision.encoders import Preprocess
+
+LIBRARIES = ("timm", "torchvision", "hf")
+
+
+@dataclass(frozen=True)
+class Model:
+    name: str
+    module: nn.Module
+    preprocess: Preprocess | None = None
+    """Its own, where that is known."""
+    classes: Sequence[str] = ()
+    """The names of its outputs, where it carries them."""
+    imagenet: bool = False
+    """Whether it came from a library whose 1,000-class models follow ImageNet's order."""
+
+
+def load_model(
+    model: str | nn.Module, weights: str | os.PathLike[str] | None = None, *, needs_head: bool = True
+) -> Model:
+    """From `timm:NAME`, `torchvision:NAME`, `hf:OWNER/NAME`, `package.module:function` or a module.
+
+    With `weights`, the architecture is built without a download, and its last layer takes their size.
+    """
+    if isinstance(model, nn.Module):
+        if weights:
+            raise ConxpError("Give weights only with a model's name. Load them into your module yourself.")
+        return _described(model, type(model).__name__)
+    if not isinstance(model, str):
+        raise ConxpError(f"A model is a torch.nn.Module or a name, not {type(model).__name__}.")
+    library, _, name = model.partition(":")
+    if not name:
+        hint = f"--model timm:ARCHITECTURE --weights {model}" if os.path.exists(model) else f"timm:{model}"
+        raise ConxpError(
+            f"Say where the model {model!r} comes from, as in {hint}. A name starts with timm:, "
+            "torchvision: or hf: (their preprocessing differs), or is package.module:function."
+        )
+    progress.note(f"Loading {model}")
+    builders = {"timm": _from_timm, "torchvision": _from_torchvision, "hf": _from_hugging_face}
+    built = builders[library](name, not weights) if library in builders else _from_function(model)
+    if weights:
+        classes = load_weights(built.module, weights, model, needs_head)
+        built = replace(built, classes=classes or (built.classes if library == "hf" else ()))
+    return replace(built, name=model)
+
+
+def runs_code(name: str) -> bool:
+    """Whether loading this name imports a module, which only the user may ask for, and never a saved run."""
+    return name.partition(":")[0] not in LIBRARIES
+
+
+def imported(path: str) -> Any:
+    """`package.module:name`, found as `python -m` would find it."""
+    if os.getcwd() not in sys.path:
+        sys.path.append(os.getcwd())
+    try:
+        return pkgutil.resolve_name(path)
+    except (ImportError, AttributeError, ValueError) as error:
+        raise ConxpError(
+            f"Cannot import {path}: {error}. Give package.module:name, from a folder where Python can import "
+            "it. A library's model starts with timm:, torchvision: or hf:."
+        ) from error
+
+
+@contextmanager
+def _downloading(name: str) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:  # the hub, urllib and each library raise their own
+        raise ConxpError(
+            f"Cannot load {name}. Check the name; its first use also needs a network, unless --weights gives "
+            f"a checkpoint. The cause: {str(error)[:300]}"
+        ) from error
+
+
+def _require_known(library: str, name: str, known: Sequence[str]) -> None:
+    if name not in known:
+        from difflib import get_close_matches
+
+        hint = "".join(f" Did you mean {library}:{match}?" for match in get_close_matches(name, known, 1))
+        raise ConxpError(f"{library} has no model {name!r}.{hint}")
+
+
+def _from_timm(name: str, pretrained: bool) -> Model:
+    import timm
+
+    if ":" not in name:
+        _require_known("timm", name.partition(".")[0], timm.list_models())
+    with _downloading(f"timm:{name}"):
+        return _described(timm.create_model(name, pretrained=pretrained), name)
+
+
+def _from_torchvision(name: str, pretrained: bool) -> Model:
+    from torchvision import models
+
+    architecture, _, tag = name.partition(".")
+    _require_known("torchvision", architecture, models.list_models(models))
+    choices = models.get_model_weights(architecture).__members__
+    if tag and tag.upper() not in choices:
+        raise ConxpError(f"The weights of torchvision:{architecture} are {', '.join(choices)}, not {tag!r}.")
+    chosen = choices[tag.upper() or "DEFAULT"]
+    # These two rescale their input only when pretrained, and so after fine-tuning too.
+    rescaling = {"transform_input": True, "init_weights": False}
+    options = rescaling if architecture in ("googlenet", "inception_v3") else {}
+    with _downloading(f"torchvision:{name}"):
+        module = models.get_model(architecture, weights=chosen if pretrained else None, **options)
+    return Model(name, module, preprocessing.from_torchvision(chosen.transforms()), imagenet=True)
+
+
+def _from_hugging_face(name: str, pretrained: bool) -> Model:
+    try:
+        from transformers import AutoModelForImageClassification
+    except ImportError as error:
+        raise ConxpError("Models named hf: need transformers: pip install transformers.") from error
+    with _downloading(f"hf:{name}"):
+        return _described(
+            AutoModelForImageClassification.from_pretrained(name, trust_remote_code=False), name
+        )
+
+
+def _from_function(path: str) -> Model:
+    function = imported(path)
+    built = function() if callable(function) and not isinstance(function, nn.Module) else function
+    module, preprocess = built if isinstance(built, tuple) and len(built) == 2 else (built, None)
+    if not isinstance(module, nn.Module):
+        raise ConxpError(
+            f"{path} must return a torch.nn.Module, or one and its preprocessing, not {type(built).__name__}."
+        )
+    model = _described(module, path)
+    return replace(model, preprocess=preprocess or model.preprocess)
+
+
+def _described(module: Any, name: str) -> Model:
+    """With all that the module knows of itself."""
+    while isinstance(module, nn.DataParallel | nn.parallel.DistributedDataParallel) or hasattr(
+        module, "_orig_mod"
+    ):
+        module = module._orig_mod if hasattr(module, "_orig_mod") else module.module
+    if config := getattr(module, "pretrained_cfg", None):
+        from timm.data import resolve_model_data_config
+
+        preprocess = preprocessing.from_settings(resolve_model_data_config(module))
+        return Model(name, module, preprocess, config.get("label_names") or (), imagenet=True)
+    if labels := getattr(getattr(module, "config", None), "id2label", None):
+        classes = [labels[i] for i in range(len(labels))]
+        return Model(
+            name, module, _processor(module.name_or_path), () if classes[0] == "LABEL_0" else classes
+        )
+    if type(module).__module__.startswith("torchvision.models"):
+        return Model(name, module, imagenet=True)
+    return Model(name, module)
+
+
+def _processor(name: str) -> Preprocess | None:
+    from transformers import AutoImageProcessor
+
+    try:
+        processor = AutoImageProcessor.from_pretrained(name, trust_remote_code=False) if name else None
+    except OSError:
+        return None
+    return processor and preprocessing.from_hugging_face(processor)

@@ -1,0 +1,272 @@
+"""Cutting a model into an encoder and a head, and checking that the halves still give its logits."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass, replace
+from difflib import get_close_matches
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor, fx, nn
+
+from conxp.errors import ConxpError
+from conxp.vision.encoders import Encoder, Preprocess, evaluating
+
+MAX_FEATURES = 8192
+CPU = torch.device("cpu")
+
+
+@dataclass(frozen=True)
+class Halves:
+    encoder: Encoder
+    head: nn.Module | None
+    """A float64 copy, from [B, d] to logits. None for a backbone."""
+    layer: str
+    """The features are this layer's output, or, if it is the head itself, its input."""
+
+
+class _Call(NamedTuple):
+    name: str
+    module: nn.Module
+    began: int
+    """How many calls had ended by then."""
+    input: Any
+    output: Any
+
+
+def split(
+    model: nn.Module,
+    sample: Tensor,
+    preprocess: Preprocess | None,
+    name: str,
+    layer: str | None = None,
+    *,
+    needs_head: bool = True,
+) -> Halves:
+    """Cut before the last linear layer, or after `layer`. The cut is checked on the batch `sample`."""
+    with evaluating(model, CPU):
+        calls, logits = _trace(model, sample, name)
+        cut, features = _cut(model, calls, layer, name)
+        head = None
+        if cut and (needs_head or not layer):
+            heads = _later_layers(model, calls, cut, features) if layer else [nn.Sequential(cut.module)]
+            copies = (copy.deepcopy(head).double().requires_grad_(False) for head in heads)
+            head = next((head for head in copies if _reproduces(head, features, logits)), None)
+    if head is None and needs_head:
+        where = f"after {layer!r}" if layer else "at its last linear layer"
+        raise ConxpError(
+            f"{name} cannot be cut {where}: the two halves do not reproduce its logits. With --layer, name a "
+            f"layer that everything passes through (the last are {_last_names(calls)}), or fit a head with "
+            "--probe."
+        )
+    if head is None and not layer:  # a backbone, whose output is the features
+        cut, features = None, logits
+    if features[0].numel() > MAX_FEATURES:
+        raise ConxpError(
+            f"{name} has {features[0].numel():,} features there, and the limit is {MAX_FEATURES:,}. With "
+            f"--layer, name one after the pooling (the last are {_last_names(calls)})."
+        )
+
+    # The fingerprint leaves the head out, so a new head on the same backbone finds its features cached.
+    later = [call.name for call in calls if cut and call.began > _index(calls, cut)]
+    earlier = {call.name for call in calls[: _index(calls, cut)]} if cut else set()
+    unused = {*later, *([cut.name] if cut and not layer else [])} - earlier
+    where = f"{'after' if layer else 'before'} {cut.name}" if cut else ""
+    encoder = Encoder.of(_without(model, unused), preprocess, name, where)
+    first_half = _FirstHalf(model, cut.name if cut else "", at_input=not layer and cut is not None)
+    encoder = replace(encoder, load=lambda: (first_half, preprocess))
+    return Halves(encoder, _plain(head) if head and needs_head else None, cut.name if cut else "")
+
+
+class _Reached(Exception):
+    """Carries the features out of the forward pass, which need go no further."""
+
+
+class _FirstHalf(nn.Module):
+    def __init__(self, model: nn.Module, layer: str, at_input: bool) -> None:
+        super().__init__()
+        self.model, self.layer, self.at_input = model, layer, at_input
+
+    def forward(self, batch: Tensor) -> Tensor:
+        def stop(module: nn.Module, inputs: tuple[Any, ...], *output: Any) -> None:
+            raise _Reached(_tensor(output[0] if output else inputs[0]))
+
+        layer = self.model.get_submodule(self.layer)
+        with (layer.register_forward_pre_hook if self.at_input else layer.register_forward_hook)(stop):
+            try:
+                self.model(batch)
+            except _Reached as reached:
+                return reached.args[0]
+        raise ConxpError(
+            f"The model skips the layer {self.layer!r} for some images. Name another with --layer."
+        )
+
+
+def _tensor(output: Any) -> Any:
+    """The main tensor of an output, which Hugging Face and others wrap in a record or a tuple."""
+    if isinstance(output, Mapping):
+        keys = [key for key in ("logits", "pooler_output", *output) if key in output]
+        return _tensor(output[keys[0]]) if keys else None
+    return _tensor(output[0]) if isinstance(output, tuple | list) and output else output
+
+
+def _trace(model: nn.Module, sample: Tensor, name: str) -> tuple[list[_Call], Tensor]:
+    """Every call of a layer, in the order in which they end, and the model's output."""
+    calls: list[_Call] = []
+    running: list[tuple[int, Any]] = []
+    names = {module: path for path, module in model.named_modules() if path}
+
+    def kept(value: Any) -> Any:  # later layers may work in place
+        return value.clone() if isinstance(value := _tensor(value), Tensor) else None
+
+    def begin(module: nn.Module, inputs: Any) -> None:
+        running.append((len(calls), kept(inputs) if isinstance(module, nn.Linear) else None))
+
+    def end(module: nn.Module, inputs: Any, output: Any) -> None:
+        calls.append(_Call(names[module], module, *running.pop(), kept(output)))
+
+    dtype = next((p.dtype for p in model.parameters() if p.is_floating_point()), sample.dtype)
+    try:
+        with ExitStack() as hooks:
+            for module in names:
+                hooks.enter_context(module.register_forward_pre_hook(begin))
+                hooks.enter_context(module.register_forward_hook(end))
+            logits = _tensor(model(sample.to(dtype)))
+    except (RuntimeError, AssertionError, TypeError, ValueError) as error:
+        raise ConxpError(
+            f"{name} fails on images of shape {list(sample.shape[1:])}: {str(error)[:300]}. It must be a "
+            "plain torch module; if so, set its input size with --preprocess."
+        ) from error
+    if not isinstance(logits, Tensor) or logits.shape[:1] != sample.shape[:1]:
+        raise ConxpError(f"{name} does not return a row of scores for each image.")
+    if not logits.isfinite().all():
+        raise ConxpError(f"{name} gives NaN or infinite outputs. Check its weights and preprocessing.")
+    return calls, logits.reshape(len(sample), -1)
+
+
+def _cut(model: nn.Module, calls: list[_Call], layer: str | None, name: str) -> tuple[_Call | None, Any]:
+    if not layer:
+        cut = next((call for call in reversed(calls) if isinstance(call.module, nn.Linear)), None)
+        runs_once = cut and sum(call.module is cut.module for call in calls) == 1
+        return (cut, cut.input) if cut and runs_once else (None, None)
+    found = [call for call in calls if call.name == layer]
+    if not found:
+        hint = "".join(f" Did you mean {m!r}?" for m in get_close_matches(layer, [c.name for c in calls], 1))
+        raise ConxpError(f"{name} runs no layer {layer!r}.{hint} The last are {_last_names(calls)}.")
+    if len(found) > 1 or found[0].output is None:
+        raise ConxpError(f"{name} cannot be cut after {layer!r}, which must run once and give a tensor.")
+    return found[0], found[0].output
+
+
+def _index(calls: list[_Call], cut: _Call) -> int:
+    return next(i for i, call in enumerate(calls) if call is cut)
+
+
+def _last_names(calls: list[_Call]) -> str:
+    return ", ".join(call.name for call in calls[-6:])
+
+
+def _later_layers(model: nn.Module, calls: list[_Call], cut: _Call, features: Tensor) -> Iterator[nn.Module]:
+    """Candidates for the head: the later layers in a row, or else the rest of the model's graph."""
+    reshape = [nn.Unflatten(1, features.shape[1:])] if features.ndim > 2 else []
+    later = [call for call in calls if call.began > _index(calls, cut)]
+    outermost = [c for c in later if not any(c.name.startswith(f"{other.name}.") for other in later)]
+    layers: list[nn.Module] = [*reshape]
+    for call in outermost:
+        flat = call.output is not None and call.output.ndim == 2
+        starts_linear = isinstance(next(_leaves(call.module), None), nn.Linear)
+        layers += [nn.Flatten(), call.module] if flat and starts_linear else [call.module]
+    yield nn.Sequential(*layers)
+    with suppress(Exception):  # tracing runs the user's code on stand-ins, and can fail in any way
+        rest = _rest_of_graph(model, cut.name)
+        yield nn.Sequential(*reshape, rest)
+
+
+def _rest_of_graph(model: nn.Module, layer: str) -> nn.Module:
+    """For heads with functions between their layers, such as `F.relu`."""
+
+    class Tracer(fx.Tracer):
+        def is_leaf_module(self, module: nn.Module, name: str) -> bool:
+            return not layer.startswith(f"{name}.")
+
+    graph = Tracer().trace(model)
+    cut = next(node for node in graph.nodes if node.op == "call_module" and node.target == layer)
+    with graph.inserting_before(next(iter(graph.nodes))):
+        cut.replace_all_uses_with(features := graph.placeholder("features"))
+    for node in reversed(graph.nodes):
+        # In-place steps after the cut have no users, yet count.
+        if not node.users and node.op != "output" and node is not features and not node > cut:
+            graph.erase_node(node)
+    return fx.GraphModule(model, graph)
+
+
+def _reproduces(head: nn.Module, features: Tensor | None, expected: Tensor) -> bool:
+    """Up to a last softmax or sigmoid, which changes no prediction."""
+    if features is None or len(features) != len(expected):
+        return False
+    try:
+        logits = _tensor(head(features.double().flatten(1).clone())).reshape(expected.shape)
+    except (RuntimeError, TypeError, ValueError, IndexError, AttributeError):
+        return False
+    precision = max(1e-4, 8 * torch.finfo(expected.dtype).eps)
+    tolerance = precision * float(expected.abs().max())
+    forms = logits, logits.softmax(1), logits.log_softmax(1), logits.sigmoid()
+    return any((form - expected).abs().max() <= tolerance for form in forms)
+
+
+def _leaves(module: nn.Module) -> Iterator[nn.Module]:
+    """The steps of nested `Sequential`s, without those that do nothing in eval mode."""
+    if type(module) is nn.Sequential:
+        for child in module:
+            yield from _leaves(child)
+    elif not isinstance(module, nn.Identity | nn.Dropout):
+        yield module
+
+
+def _plain(head: nn.Module) -> nn.Module:
+    """The same predictions from as few layers as can be, so that a linear head is known by its type."""
+    steps: list[Any] = list(_leaves(head))
+    while steps and isinstance(steps[-1], nn.Softmax | nn.LogSoftmax | nn.Sigmoid):
+        steps.pop()
+    if all(isinstance(step, nn.Unflatten | nn.Flatten) for step in steps[:2]):
+        steps = steps[2:] if len(steps) > 2 and isinstance(steps[1], nn.Flatten) else steps
+    if not any(isinstance(step, nn.Unflatten) for step in steps):
+        steps = [step for step in steps if not isinstance(step, nn.Flatten)]
+    steps = [linear_head(step.weight, step.bias) if _is_linear(step) else step for step in steps]
+    if steps and _is_linear(steps[-1]):
+        steps[-1] = two_sided(steps[-1])
+    return (steps[0] if len(steps) == 1 else nn.Sequential(*steps)).eval()
+
+
+def _is_linear(layer: nn.Module) -> bool:
+    """timm's own subclass only casts its weights. Any other might do anything."""
+    return type(layer) is nn.Linear or type(layer).__module__ == "timm.layers.linear"
+
+
+def two_sided(layer: nn.Linear) -> nn.Linear:
+    """A single logit, as trained with binary cross-entropy, becomes the second of two; the first is zero."""
+    if layer.out_features > 1:
+        return layer
+    return linear_head(*(torch.cat([torch.zeros_like(t), t]) for t in (layer.weight, layer.bias)))
+
+
+def linear_head(weight: Tensor, bias: Tensor | None) -> nn.Linear:
+    bias = weight.new_zeros(len(weight)) if bias is None else bias
+    head = nn.Linear(weight.shape[1], len(weight), device="meta")
+    head.weight, head.bias = (nn.Parameter(t.detach().double(), requires_grad=False) for t in (weight, bias))
+    return head
+
+
+def _without(module: nn.Module, names: set[str], path: str = "") -> nn.Module:
+    """A shallow copy that lacks those layers, and any record of how many classes they had."""
+    if not any(name.startswith(path) for name in names):
+        return module
+    trimmed = copy.copy(module)
+    children = ((key, child) for key, child in module.named_children() if path + key not in names)
+    trimmed._modules = {key: _without(child, names, f"{path}{key}.") for key, child in children}
+    for count in ("num_classes", "num_labels"):
+        vars(trimmed).pop(count, None)
+    return trimmed
