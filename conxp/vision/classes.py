@@ -1,0 +1,77 @@
+"""Class names: making folder names readable, and finding the class that a user means."""
+
+from __future__ import annotations
+
+import difflib
+import os
+import re
+from collections.abc import Mapping, Sequence
+
+from conxp.errors import ConxpError
+from conxp.vision.textfiles import fold, read_table, tidy
+
+Names = Mapping[str, str] | str | os.PathLike[str]
+"""Better names for classes: by their names in the data, or a table with the columns `folder` and `name`."""
+
+
+def readable(folder: str) -> str:
+    """`AnnualCrop`, `annual_crop` and `01.Annual_Crop` all give `annual crop`."""
+    name = re.sub(r"^(n\d{8}[-_ ]|\d+\.|0\d+[-_ ])\s*(?=[^\W\d])", "", tidy(folder))
+    name = re.sub(r"(?<=[a-z])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z]{2})", " ", name)
+    return tidy(name.replace("_", " ")).lower() or folder
+
+
+def class_names(folders: Sequence[str], names: Names | None = None) -> tuple[str, ...]:
+    """What to call each class. Two classes never share a name."""
+    shown = [readable(folder) for folder in folders]
+    if any(re.fullmatch(r"n\d{8}", name) for name in shown):
+        shown = _with_imagenet_names(shown)
+    shown = [tidy(f) if shown.count(name) > 1 else name for f, name in zip(folders, shown, strict=True)]
+    spellings = {name: i for of in (shown, folders) for i, name in enumerate(of)}
+    given: dict[int, str] = {}
+    for folder, name in _pairs(names):
+        index = find_class(folder, spellings)
+        if not name or fold(given.setdefault(index, name)) != fold(name):
+            raise ConxpError(f"Give the class {folder!r} exactly one name.")
+        shown[index] = given[index]
+    first: dict[str, str] = {}
+    for folder, name in zip(folders, shown, strict=True):
+        if (other := first.setdefault(fold(name), folder)) != folder:
+            raise ConxpError(f"The classes {other!r} and {folder!r} are both named {name!r}. Rename one.")
+    return tuple(shown)
+
+
+def _pairs(names: Names | None) -> list[tuple[str, str]]:
+    if names is None or isinstance(names, Mapping):
+        return [(str(folder), tidy(name)) for folder, name in (names or {}).items()]
+    rows = read_table(names, {"folder": ("class", "label"), "name": ("class name", "new name")})
+    return [(row.cells["folder"], tidy(row.cells["name"])) for row in rows]
+
+
+def _with_imagenet_names(ids: Sequence[str]) -> list[str]:
+    from timm.data import ImageNetInfo
+
+    known = ImageNetInfo().label_descriptions(as_dict=True)
+    return [known.get(wordnet_id, wordnet_id).split(",")[0].lower() for wordnet_id in ids]
+
+
+def match_class(name: str, spellings: Mapping[str, int]) -> int | None:
+    """The class spelt so, or else spelt so but for letter case, spaces and hyphens."""
+    if name in spellings:
+        return spellings[name]
+    return next((i for spelling, i in spellings.items() if _squeezed(spelling) == _squeezed(name)), None)
+
+
+def find_class(name: str, spellings: Mapping[str, int]) -> int:
+    if (index := match_class(name, spellings)) is not None:
+        return index
+    first = list({i: spelling for spelling, i in reversed(spellings.items())}.values())[::-1]
+    by_fold = {fold(spelling): spelling for spelling in reversed(list(spellings))}
+    close = difflib.get_close_matches(fold(name), by_fold, n=1)
+    hint = f" Did you mean {by_fold[close[0]]!r}?" if close else ""
+    listed = ", ".join(sorted(first)[:20]) + f" and {len(first) - 20:,} more" * (len(first) > 20)
+    raise ConxpError(f"There is no class {name!r}.{hint} The classes are: {listed or 'none'}.")
+
+
+def _squeezed(name: str) -> str:
+    return fold(name).replace(" ", "")
