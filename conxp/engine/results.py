@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Literal, overload
 
 import numpy as np
@@ -13,6 +13,7 @@ from conxp.engine import masks
 Kind = Literal["axp", "cxp"]
 Guarantee = Literal["assumed", "tested", "proved"]
 Outcome = Literal["explained", "unchangeable", "already-changed", "stopped"]
+EngineName = Literal["closed-form", "table", "solver"]
 Stop = Literal["limit", "depth", "time", "size", "interrupt"]
 
 KINDS: tuple[Kind, Kind] = ("axp", "cxp")
@@ -107,15 +108,33 @@ class Result:
     cxps: Explanations
     stopped: Stop | None
     """Why the search ended early; None if it ran out of explanations."""
-    engine: Literal["closed-form", "table", "solver"]
-    calls: int = 0
+    engine: EngineName
+    calls: int = field(default=0, compare=False)
     """Masks put to this image's oracle."""
-    batches: int = 0
+    batches: int = field(default=0, compare=False)
     """Forward passes that held some of those masks."""
-    seconds: float = 0.0
+    seconds: float = field(default=0.0, compare=False)
     """This image's share of the wall-clock time."""
     shortest_through: int = 0
     """Every AXp of up to this many concepts is listed."""
+    flips: tuple[int, ...] = field(default=(), compare=False, repr=False)
+    """The evidence behind `tested` AXps, for a search that continues from here."""
+
+    @classmethod
+    def empty(cls, n: int, stopped: Stop | None, engine: EngineName) -> Result:
+        return cls(
+            Explanations.from_ints("axp", n, {}), Explanations.from_ints("cxp", n, {}), stopped, engine
+        )
+
+    def costing(self, earlier: Result | None, calls: int, batches: int, seconds: float) -> Result:
+        """With these costs added to those of the result that it continues."""
+        if earlier is not None:
+            calls, batches, seconds = (
+                calls + earlier.calls,
+                batches + earlier.batches,
+                seconds + earlier.seconds,
+            )
+        return replace(self, calls=calls, batches=batches, seconds=seconds)
 
     def of(self, kind: Kind) -> Explanations:
         return self.axps if kind == "axp" else self.cxps

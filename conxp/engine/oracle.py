@@ -1,0 +1,140 @@
+"""What the engine asks its questions of. A mask is bool[n], True where the concept is kept."""
+
+from __future__ import annotations
+
+from abc import abstractmethod
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+
+from conxp.errors import ConxpError
+
+MAX_CONCEPTS = 20_000
+
+
+class Oracles(Sequence["Oracle"]):
+    """Oracles over the same n concepts, one per row, that answer for many rows in one pass."""
+
+    n: int
+    rivals: int = 1
+    """How many columns `margins` has."""
+    graded: bool = False
+    """Margins say how close a call was, so they can steer a search."""
+    is_monotone: bool = False
+    """Monotone by construction, so one call settles whether any erasure within a set flips."""
+    batch_size: int = 1 << 16
+    """The most masks that fit in memory in one pass."""
+    shared_rows: int = 1
+    """How many rows to give `kept_grid` at once, where they share each mask's work."""
+    tables: dict[int, np.ndarray] | None = None
+    """Where the rows' tables of all masks are kept between calls, if their answers cannot change."""
+
+    @abstractmethod
+    def margins(self, rows: np.ndarray, masks: np.ndarray) -> np.ndarray:
+        """int[B] and bool[B, n] to float[B, rivals]. The prediction is kept where all are positive."""
+
+    def kept(self, rows: np.ndarray, masks: np.ndarray) -> np.ndarray:
+        """int[B] and bool[B, n] to bool[B]."""
+        return (self.margins(rows, masks) > 0).all(1)
+
+    def kept_grid(self, rows: np.ndarray, masks: np.ndarray) -> np.ndarray:
+        """Every row under every mask: bool[len(rows), B]."""
+        grid = np.empty((len(rows), len(masks)), bool)
+        for answers, row in zip(grid, rows, strict=True):
+            answers[:] = self.kept(np.full(len(masks), row), masks)
+        return grid
+
+    def take(self, rows: np.ndarray) -> Sequence[Oracle]:
+        return [Oracle(self, row) for row in rows.tolist()]
+
+    def __getitem__(self, index: Any) -> Any:
+        if isinstance(index, Integral):
+            return Oracle(self, range(len(self))[index])
+        return self.take(np.arange(len(self))[index if isinstance(index, slice) else np.asarray(index)])
+
+
+@dataclass(frozen=True)
+class Oracle:
+    """One image's oracle: bool[B, n], True = kept, to bool[B], True = prediction kept."""
+
+    family: Oracles
+    row: int
+
+    @property
+    def n(self) -> int:
+        return self.family.n
+
+    def __call__(self, masks: Any) -> np.ndarray:
+        masks = as_masks(masks, self.n)
+        return self.family.kept(np.full(len(masks), self.row), masks)
+
+
+class FunctionOracle(Oracle):
+    """Any batched predicate: `fn` takes bool[B, n], True = kept, and returns bool[B]."""
+
+    def __init__(self, fn: Callable[[np.ndarray], Any], n: int) -> None:
+        super().__init__(_Function(fn, check_concept_count(n)), 0)
+
+
+class _Function(Oracles):
+    def __init__(self, fn: Callable[[np.ndarray], Any], n: int) -> None:
+        self.fn, self.n = fn, n
+        self.batch_size = min(self.batch_size, (1 << 24) // max(n, 1))
+
+    def __len__(self) -> int:
+        return 1
+
+    def margins(self, rows: np.ndarray, masks: np.ndarray) -> np.ndarray:
+        kept = to_numpy(self.fn(masks.copy()))  # a copy, since the engine reads its masks again
+        if kept.shape != (len(masks),):
+            raise ConxpError(
+                f"The oracle returned shape {kept.shape} for {len(masks)} masks. "
+                f"It must return one boolean per mask: shape ({len(masks)},)."
+            )
+        return np.where(_as_booleans(kept, "The oracle's answers"), 1.0, -1.0)[:, None]
+
+
+def check_concept_count(n: int) -> int:
+    if not isinstance(n, Integral) or not 0 <= n <= MAX_CONCEPTS:
+        raise ConxpError(f"The number of concepts must be a whole number up to {MAX_CONCEPTS:,}, not {n!r}.")
+    return int(n)
+
+
+def to_numpy(array: Any) -> np.ndarray:
+    """From a list, an array or a torch tensor on any device."""
+    return np.asarray(array.detach().cpu() if hasattr(array, "detach") else array)
+
+
+def as_masks(masks: Any, n: int) -> np.ndarray:
+    masks = to_numpy(masks)
+    if masks.ndim != 2 or masks.shape[1] != n:
+        raise ConxpError(f"Masks must have shape (B, {n}), one column per concept, not {masks.shape}.")
+    return np.ascontiguousarray(_as_booleans(masks, "Masks"))
+
+
+def _as_booleans(array: np.ndarray, what: str) -> np.ndarray:
+    if array.dtype != bool and not (valid := np.isin(array, (0, 1))).all():
+        raise ConxpError(f"{what} must be True or False, but one is {array[~valid][0]}.")
+    return array.astype(bool, copy=False)
+
+
+def by_family(oracles: Iterable[Oracle]) -> list[tuple[Oracles, np.ndarray, np.ndarray]]:
+    """Each family among these oracles, with the rows used and their positions in the sequence."""
+    if isinstance(oracles, Oracles):
+        return [(oracles, np.arange(len(oracles)), np.arange(len(oracles)))]
+    if isinstance(oracles, Oracle):
+        raise ConxpError("This takes a sequence of oracles. Put a single oracle in a list.")
+    members: dict[int, tuple[Oracles, list[int], list[int]]] = {}
+    for position, oracle in enumerate(oracles):
+        if not isinstance(oracle, Oracle):
+            raise ConxpError(
+                f"Expected one oracle, not a {type(oracle).__name__}. Wrap a function in "
+                "conxp.FunctionOracle(fn, n), and index a sequence of oracles or pass it to explain_all."
+            )
+        _, rows, positions = members.setdefault(id(oracle.family), (oracle.family, [], []))
+        rows.append(oracle.row)
+        positions.append(position)
+    return [(family, np.array(rows), np.array(positions)) for family, rows, positions in members.values()]

@@ -1,0 +1,99 @@
+"""What to enumerate, and for how long."""
+
+from __future__ import annotations
+
+import math
+import time
+from dataclasses import dataclass
+from numbers import Integral, Real
+from typing import Literal
+
+import numpy as np
+
+from conxp.engine.results import Stop
+from conxp.errors import ConxpError, require_choice
+
+Method = Literal["xpenum", "naive", "xpsatenum"]
+Strategy = Literal["maximal", "minimal", "minimum", "paper"]
+Aim = Literal["both", "axp", "cxp"]
+
+DEFAULT_LIMIT = 250
+MAX_TABLE = 16
+"""Up to this many concepts, trying every mask is the default."""
+
+
+@dataclass(frozen=True)
+class Plan:
+    """The options of `explain_all` that the enumerators read, checked once."""
+
+    method: Method = "xpenum"
+    limit: int | None = DEFAULT_LIMIT
+    depth: int = 2
+    strategy: Strategy = "maximal"
+    aim: Aim = "both"
+    weights: np.ndarray | None = None
+    assume_monotone: bool = False
+    effort: int = 1
+    seed: int = 0
+
+    def __post_init__(self) -> None:
+        require_choice("method", self.method, ("xpenum", "naive", "xpsatenum"))
+        require_choice("strategy", self.strategy, ("maximal", "minimal", "minimum", "paper"))
+        require_choice("aim", self.aim, ("both", "axp", "cxp"))
+        for name, least in (("limit", 0), ("depth", 0), ("effort", 1), ("seed", 0)):
+            value = getattr(self, name)
+            if not (isinstance(value, Integral) and int(value) >= least) and (name, value) != ("limit", None):
+                raise ConxpError(f"{name} must be a whole number, {least} or more, not {value!r}.")
+        if self.weights is not None:
+            if self.strategy != "minimum":
+                raise ConxpError("Concept weights need strategy='minimum'.")
+            if self.weights.ndim != 1 or not (np.isfinite(self.weights) & (self.weights > 0)).all():
+                raise ConxpError("weights must hold one positive, finite number per concept.")
+
+    def axp_quota(self, limit: int) -> int:
+        """The AXps' part of a limit, while both kinds last."""
+        return {"both": (limit + 1) // 2, "axp": limit, "cxp": 0}[self.aim]
+
+    def listed(self, axps: int, cxps: int) -> tuple[int, int]:
+        """How many to list of each kind, out of those found."""
+        if self.limit is None:
+            return axps, cxps
+        return share(self.limit, self.axp_quota(self.limit), axps, cxps)
+
+
+def share(limit: int, axp_quota: int, axps: int, cxps: int) -> tuple[int, int]:
+    """Each kind gets its quota of the limit, and whatever the other kind leaves."""
+    axps = min(axps, max(axp_quota, limit - cxps))
+    return axps, min(cxps, limit - axps)
+
+
+class OutOfTime(Exception):
+    """Unwinds a search to where its findings are collected."""
+
+
+class Clock:
+    """One call's time limit. Once it has run out or been interrupted, all later work stops too."""
+
+    def __init__(self, time_limit: float | None = None) -> None:
+        if time_limit is not None and not (isinstance(time_limit, Real) and time_limit >= 0):
+            raise ConxpError(f"time_limit must be a number of seconds or None, not {time_limit!r}.")
+        self.deadline = math.inf if time_limit is None else time.monotonic() + time_limit
+        self.stopped: Stop | None = None
+
+    @property
+    def remaining(self) -> float:
+        return 0.0 if self.stopped else max(0.0, self.deadline - time.monotonic())
+
+    def check(self) -> None:
+        if not self.remaining:
+            raise OutOfTime
+
+    def __enter__(self) -> Clock:
+        return self
+
+    def __exit__(self, kind: type[BaseException] | None, *_: object) -> bool:
+        """A `with` block that runs out of time or meets Ctrl-C ends quietly, and `stopped` says which."""
+        if kind not in (OutOfTime, KeyboardInterrupt):
+            return False
+        self.stopped = self.stopped or ("time" if kind is OutOfTime else "interrupt")
+        return True

@@ -1,0 +1,56 @@
+"""Shrink a set to a minimal one for which a test still holds."""
+
+from collections.abc import Callable
+from itertools import accumulate
+from operator import or_
+
+import numpy as np
+
+from conxp.engine import lockstep
+from conxp.engine.lockstep import Task
+from conxp.engine.results import Kind
+
+
+def shrink(members: list[int], holds: Callable[[int], Task[bool]], step: int = 1) -> Task[int]:
+    """Progression (Marques-Silva, Janota and Belov, 2013) over single-bit ints, most important first.
+
+    It drops a tail of `step` members, and doubles the step while that works. When it fails, a binary search
+    finds the last member of the tail that is needed. A step of 0 is plain deletion, one member at a time.
+    Only sets that passed the test are ever adopted, so the result passes it even if it is not monotone.
+    """
+    prefixes = list(accumulate(members, or_, initial=0))
+    needed, end = 0, len(members)
+    growth, step = (2, step) if step else (1, 1)
+    while end:
+        low = max(end - step, 0)
+        if (yield from holds(needed | prefixes[low])):
+            end, step = low, growth * step
+            continue
+        while end - low > 1:
+            middle = (low + end) // 2
+            if (yield from holds(needed | prefixes[middle])):
+                end = middle
+            else:
+                low = middle
+        needed |= members[low]
+        end, step = low, 1
+    return needed
+
+
+def shrink_block(kind: Kind, members: np.ndarray) -> Task[np.ndarray]:
+    """The rows of bool[B, n] that are weak explanations by a single check, each shrunk by deletion.
+
+    Later concepts go first, whatever the image, so that images end up with the same sets.
+    """
+
+    def hold(sets: np.ndarray) -> Task[np.ndarray]:
+        if kind == "axp":
+            return (yield from lockstep.kept(sets))
+        return ~(yield from lockstep.kept(~sets))
+
+    members = members[(yield from hold(members))]
+    for concept in np.flatnonzero(members.any(0))[::-1]:
+        rows = np.flatnonzero(members[:, concept])
+        members[rows, concept] = False
+        members[rows, concept] = ~(yield from hold(members[rows]))
+    return members

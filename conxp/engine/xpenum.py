@@ -1,0 +1,82 @@
+"""XpEnum: the paper's Algorithm 4, after Ignatiev et al. (2020), with a choice of seeds."""
+
+from __future__ import annotations
+
+from conxp.engine.checks import Checks
+from conxp.engine.findings import Findings
+from conxp.engine.lockstep import Task
+from conxp.engine.plan import Clock, Plan
+from conxp.engine.results import Kind, Stop
+from conxp.engine.seeds import MinimalSeeds
+
+OTHER: dict[Kind, Kind] = {"axp": "cxp", "cxp": "axp"}
+# No oracle can say that one kind has run out before the other has too. So once the limit is reached, the
+# search for the kind that lags ends after this many misses in a row.
+PATIENCE = {"maximal": 64, "minimal": 1000, "minimum": 1000, "paper": 0}
+
+
+class Map:
+    """Seeds that follow the findings. Clauses cannot be removed, so a retracted AXp means a new solver."""
+
+    def __init__(self, found: Findings, plan: Plan, clock: Clock) -> None:
+        self.found, self.plan, self.clock = found, plan, clock
+        self.rebuild()
+
+    def rebuild(self) -> None:
+        from conxp.engine.maxsat import MinimumSeeds
+
+        n = self.found.n
+        minimum = self.plan.strategy == "minimum"
+        self.seeds = (
+            MinimumSeeds(n, self.clock, self.plan.weights) if minimum else MinimalSeeds(n, self.clock)
+        )
+        for kind in OTHER:
+            for members in self.found.of(kind):
+                self.seeds.add(kind, members)
+        self.read = len(self.found.log)
+
+    def get(self, candidate: Kind) -> int | None:
+        for kind, members, _, retracted in self.found.log[self.read :]:
+            if not retracted:
+                self.seeds.add(kind, members)
+            elif kind == "axp":  # a retracted CXp's clause is still true: it does flip
+                self.rebuild()
+                break
+        self.read = len(self.found.log)
+        return self.seeds.get(candidate)
+
+
+def xpenum(checks: Checks, clock: Clock) -> Task[Stop | None]:
+    found, plan = checks.found, checks.plan
+    if not (yield from checks.prepare()):
+        return None
+    unexplored, misses = Map(found, plan, clock), 0
+    paper = plan.strategy == "paper"
+    while True:
+        yield from checks.settle()
+        wanted: Kind = "axp" if len(found.axps) <= len(found.cxps) or paper else "cxp"
+        if plan.aim != "both":
+            wanted = plan.aim
+        # A maximal seed for one kind is a minimal candidate for the other.
+        candidate = OTHER[wanted] if plan.strategy == "maximal" else wanted
+        seed = unexplored.get(candidate)
+        if seed is None:
+            return None
+        if _has_enough(found, plan, misses):
+            return "limit"
+        before = len(found.of(wanted))
+        flip = yield from checks.flip_within(checks.everything ^ seed)
+        if flip is None:
+            yield from checks.add_axp(seed, minimal=candidate == "axp" and not paper)
+        else:
+            yield from checks.add_cxp(flip, minimal=candidate == "cxp")
+        misses = 0 if len(found.of(wanted)) > before else misses + 1
+
+
+def _has_enough(found: Findings, plan: Plan, misses: int) -> bool:
+    axps, cxps = len(found.axps), len(found.cxps)
+    if plan.limit is None or axps + cxps < plan.limit:
+        return False
+    quota, patience = plan.axp_quota(plan.limit), PATIENCE[plan.strategy]
+    filled = axps >= quota and cxps >= plan.limit - quota
+    return filled or misses >= patience or axps + cxps >= 4 * (plan.limit + patience)
