@@ -1,0 +1,254 @@
+"""A head and an eraser as a family of oracles, one per embedding."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Callable, Sequence
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from conxp.engine.oracle import Oracles, check_concept_count, to_numpy
+from conxp.errors import ConxpError, require_choice
+from conxp.oracles.erasers import AffineEraser, DirectionEraser, Eraser, Ortho
+from conxp.oracles.logits import Head, as_affine, in_float64
+
+if TYPE_CHECKING:
+    from conxp.oracles.closed_form.family import ClosedForm
+
+ERASERS = ("ortho", "splice", "leace")
+FAR = 1e30
+"""The margin of a class over itself, or over a rival whose logit is minus infinity."""
+CPU_BATCH_BYTES = 1 << 23
+"""About a cache's worth: larger batches are slower."""
+
+
+class HeadOracles(Oracles):
+    """`oracles[i](masks)` is the model's own answer for embedding i, which need not be monotone."""
+
+    graded = True
+
+    def __init__(
+        self, embeddings: Tensor, n: int, head: Head, eraser: Eraser, predictions: np.ndarray | None = None
+    ) -> None:
+        self.n, self.device = n, embeddings.device
+        self.affine = as_affine(head, embeddings)
+        """The head's weight and bias, if it is linear by type."""
+        self.head = head
+        self.forward = in_float64(head if self.affine is None else _linear(*self.affine), embeddings[:2])
+        self.eraser = eraser.to(self.device) if isinstance(eraser, DirectionEraser) else eraser
+        self.embeddings = embeddings
+        # A subclass that erases in its own way is as opaque as any other object.
+        self.directional = getattr(eraser.erase, "__func__", None) is DirectionEraser.erase
+        if self.directional:
+            assert isinstance(self.eraser, DirectionEraser)
+            self.amounts, self.start = self.eraser.amounts(embeddings), self.eraser.start(embeddings)
+            self.targets = self.eraser.directions
+            if self.affine is not None:  # work on the logits, and never form an edited embedding
+                self.start, self.targets = self.forward(self.start), self.targets @ self.affine[0].T
+                self.shared_rows = 1 if isinstance(eraser, AffineEraser) else 256
+
+        self.rivals = self.forward(embeddings[:1].clone()).shape[1]
+        row_bytes = 8 * (n + self.rivals + (0 if self.on_logits else embeddings.shape[1]))
+        budget = (
+            torch.cuda.mem_get_info(self.device)[0] // 16 if self.device.type == "cuda" else CPU_BATCH_BYTES
+        )
+        self.batch_size = max(16, budget // row_bytes)
+        if predictions is None:
+            predictions = self._batched(
+                len(embeddings), lambda part: self._logits(embeddings[part].clone()).argmax(1)
+            )
+        elif predictions.shape != (len(embeddings),) or not np.isin(predictions, range(self.rivals)).all():
+            raise ConxpError(f"predictions must hold one class from 0 to {self.rivals - 1} per embedding.")
+        self.predictions = predictions.astype(np.int64)
+        self.tables = {}
+
+    def __len__(self) -> int:
+        return len(self.embeddings)
+
+    @property
+    def on_logits(self) -> bool:
+        return self.directional and self.affine is not None
+
+    @cached_property
+    def closed_form(self) -> ClosedForm | None:
+        """The exact monotone question, if the head is linear and the eraser affine in the mask."""
+        if not self.on_logits or type(self.eraser).edits is not AffineEraser.edits:  # type: ignore[attr-defined]
+            return None
+        from conxp.oracles.closed_form.family import ClosedForm
+
+        margins = self._margins(self.start, self._tensor(self.predictions))
+        arrays = (np.ascontiguousarray(to_numpy(array)) for array in (margins, self.amounts, self.targets.T))
+        return ClosedForm(*arrays, self.predictions)
+
+    def take(self, rows: np.ndarray) -> HeadOracles:
+        part = copy.copy(self)
+        vars(part).pop("closed_form", None)
+        for name in ("embeddings", "amounts", "start") if self.directional else ("embeddings",):
+            setattr(part, name, getattr(self, name)[self._tensor(rows)])
+        part.predictions = self.predictions[rows]
+        known = self.tables or {}
+        part.tables = {new: known[old] for new, old in enumerate(rows.tolist()) if old in known}
+        return part
+
+    def logits(self, rows: np.ndarray, masks: np.ndarray) -> np.ndarray:
+        """int[B] and bool[B, n] to float64[B, classes]."""
+        return self._batched(len(rows), lambda part: self._erased_logits(rows[part], masks[part]))
+
+    def margins(self, rows: np.ndarray, masks: np.ndarray) -> np.ndarray:
+        return self._batched(len(rows), lambda part: self._erased_margins(rows[part], masks[part]))
+
+    def kept(self, rows: np.ndarray, masks: np.ndarray) -> np.ndarray:
+        return self._batched(
+            len(rows), lambda part: self._erased_margins(rows[part], masks[part]).amin(1) > 0
+        )
+
+    def kept_grid(self, rows: np.ndarray, masks: np.ndarray) -> np.ndarray:
+        if not self.on_logits or not len(rows):
+            return super().kept_grid(rows, masks)
+        assert isinstance(self.eraser, DirectionEraser)
+        eraser, chosen = self.eraser, self._tensor(rows)
+        amounts, start, predictions = (
+            self.amounts[chosen],
+            self.start[chosen],
+            self._tensor(self.predictions[rows]),
+        )
+
+        def batch(part: slice) -> Tensor:
+            logits = start[:, None] - eraser.shared_edits(amounts, ~self._tensor(masks[part]), self.targets)
+            own = logits.gather(2, predictions[:, None, None].expand(-1, logits.shape[1], 1))
+            return ((logits >= own).sum(2, dtype=torch.int32) == 1).T
+
+        return self._batched(len(masks), batch, cost=max(1, len(rows) // 4)).T
+
+    def _tensor(self, array: np.ndarray) -> Tensor:
+        return torch.as_tensor(np.require(array, requirements="CW"), device=self.device)
+
+    def _logits(self, embeddings: Tensor) -> Tensor:
+        logits = self.forward(embeddings)
+        if logits.isnan().any() or logits.isposinf().any():
+            raise ConxpError(
+                "The head returned NaN or infinite logits, so there is no prediction to explain."
+            )
+        return logits
+
+    def _erased_logits(self, rows: np.ndarray, masks: np.ndarray) -> Tensor:
+        chosen, kept = self._tensor(rows), self._tensor(masks)
+        if not self.directional:
+            edited = torch.as_tensor(self.eraser.erase(self.embeddings[chosen], kept.clone()))
+            if edited.shape != (expected := (len(rows), self.embeddings.shape[1])):
+                raise ConxpError(
+                    f"The eraser returned shape {tuple(edited.shape)}, where {expected} is needed."
+                )
+            return self._logits(edited.to(self.embeddings))
+        assert isinstance(self.eraser, DirectionEraser)
+        edited = self.start.index_select(0, chosen)
+        edited -= self.eraser.edits(self.amounts.index_select(0, chosen), ~kept, self.targets)
+        return edited if self.on_logits else self._logits(edited)
+
+    def _erased_margins(self, rows: np.ndarray, masks: np.ndarray) -> Tensor:
+        return self._margins(self._erased_logits(rows, masks), self._tensor(self.predictions[rows]))
+
+    @staticmethod
+    def _margins(logits: Tensor, predictions: Tensor) -> Tensor:
+        own = predictions[:, None]
+        return (logits.gather(1, own) - logits).nan_to_num_(0, FAR, -FAR).scatter_(1, own, FAR)
+
+    def _batched(self, count: int, compute: Callable[[slice], Tensor], cost: int = 1) -> np.ndarray:
+        """Running out of GPU memory halves the batch, now and for later calls."""
+        answers: list[np.ndarray] = []
+        done = 0
+        while done < count or not answers:
+            size = max(1, self.batch_size // cost)
+            try:
+                with torch.no_grad():
+                    answers.append(compute(slice(done, done + size)).cpu().numpy())
+                done += size
+            except torch.OutOfMemoryError:
+                if min(size, count - done) <= 1:
+                    raise
+                self.batch_size = min(size, count - done) * cost // 2
+        return answers[0] if len(answers) == 1 else np.concatenate(answers)
+
+
+def _linear(weight: Tensor, bias: Tensor) -> Head:
+    return lambda embeddings: torch.nn.functional.linear(embeddings, weight, bias)
+
+
+def head_oracles(
+    embeddings: Any,
+    concepts: Any,
+    head: Head,
+    eraser: str | Eraser = "ortho",
+    train: Any = None,
+    *,
+    predictions: Any = None,
+    words: Sequence[str] | None = None,
+    device: str | torch.device | None = None,
+) -> HeadOracles:
+    """One oracle per row of `embeddings` [N, d], over `concepts` [n, d]. Both are used as given.
+
+    head: any module or function from [B, d] to logits. A `torch.nn.Linear` takes the closed form.
+    eraser: "ortho", "splice", "leace", or an object with `erase(embeddings, masks)`.
+    train: the sample that LEACE is fitted on; by default, the embeddings.
+    predictions: the class that each oracle must keep; by default, the head's own.
+    words: the concepts' names, for error messages.
+    device: by default a GPU if there is one. A function cannot move, so it gets the embeddings' device.
+    """
+    if not callable(head):
+        raise ConxpError(f"head must be a module or a function, not a {type(head).__name__}.")
+    if device is None and isinstance(head, torch.nn.Module) and isinstance(eraser, str | DirectionEraser):
+        device = "cuda" if torch.cuda.is_available() else None
+    embeddings = _matrix("embeddings", embeddings, device)
+    if not len(embeddings):
+        raise ConxpError("There are no embeddings to explain.")
+    n = check_concept_count(len(concepts))
+    if isinstance(eraser, str):
+        require_choice("eraser", eraser, ERASERS)
+        concepts = _matrix("concepts", concepts, embeddings.device, embeddings.shape[1])
+        train = (
+            embeddings if train is None else _matrix("train", train, embeddings.device, embeddings.shape[1])
+        )
+        eraser = _named_eraser(eraser, concepts, train, words)
+    elif not callable(getattr(eraser, "erase", None)):
+        raise ConxpError(f"eraser must be one of {ERASERS} or an object with erase(embeddings, masks).")
+    elif isinstance(eraser, DirectionEraser) and eraser.directions.shape != (n, embeddings.shape[1]):
+        raise ConxpError(
+            f"The eraser's directions have shape {tuple(eraser.directions.shape)}, but there are {n} concepts "
+            f"and the embeddings have {embeddings.shape[1]} dimensions."
+        )
+    with torch.no_grad():
+        return HeadOracles(
+            embeddings, n, head, eraser, None if predictions is None else to_numpy(predictions)
+        )
+
+
+def _named_eraser(name: str, concepts: Tensor, train: Tensor, words: Sequence[str] | None) -> Eraser:
+    if name == "splice":
+        from conxp.oracles.splice import Splice
+
+        return Splice(concepts)
+    if name == "leace":
+        from conxp.oracles.leace import Leace
+
+        return Leace(concepts, train)
+    return Ortho(concepts, words=words)
+
+
+def _matrix(name: str, array: Any, device: str | torch.device | None, width: int | None = None) -> Tensor:
+    """A float64 copy, which later changes to the caller's array cannot reach."""
+    if not isinstance(array, Tensor):
+        array = torch.from_numpy(np.array(array, np.float64))
+    matrix = array.detach().to(device=device, dtype=torch.float64, copy=True).contiguous()
+    if matrix.ndim != 2:
+        raise ConxpError(f"{name} must have shape (rows, dimensions), not {tuple(matrix.shape)}.")
+    if width is not None and matrix.shape[1] != width:
+        raise ConxpError(f"{name} has {matrix.shape[1]} dimensions, but the embeddings have {width}.")
+    if not matrix.sum().isfinite():
+        raise ConxpError(
+            f"Row {int(matrix.sum(1).isfinite().int().argmin())} of {name} holds NaN or infinity."
+        )
+    return matrix
