@@ -1,0 +1,15 @@
+"""Enumerate and check explanations, by the best means that each oracle allows."""
+
+from conxp.enumeration.checking import explainable, is_explanation, monotone, refute
+from conxp.enumeration.listing import explain, explain_all, iter_explanations, saturate
+
+__all__ = [
+    "explain",
+    "explain_all",
+    "explainable",
+    "is_explanation",
+    "iter_explanations",
+    "monotone",
+    "refute",
+    "saturate",
+]

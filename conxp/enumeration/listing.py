@@ -1,0 +1,166 @@
+"""List explanations."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import Any, Literal
+
+from conxp.engine import saturation
+from conxp.engine.findings import Event
+from conxp.engine.lockstep import Meter
+from conxp.engine.oracle import Oracle, by_family
+from conxp.engine.plan import DEFAULT_LIMIT, Aim, Clock, Method, OutOfTime, Plan, Strategy
+from conxp.engine.results import Result
+from conxp.engine.table import Table
+from conxp.enumeration.dispatch import (
+    EngineChoice,
+    any_assumed,
+    check_fit,
+    check_results,
+    decider_of,
+    engine_choice,
+    explain_rows,
+    general_engine,
+    plan_of,
+    saturate_groups,
+)
+from conxp.errors import ConxpError
+
+
+def explain(oracle: Oracle, *args: Any, resume: Result | None = None, **options: Any) -> Result:
+    """One oracle's explanations. The options are those of `explain_all`."""
+    return explain_all([oracle], *args, resume=None if resume is None else [resume], **options)[0]
+
+
+def explain_all(
+    oracles: Sequence[Oracle],
+    method: Method = "xpenum",
+    limit: int | Literal["auto"] | None = "auto",
+    time_limit: float | None = None,
+    assume_monotone: bool = False,
+    seed: int = 0,
+    *,
+    engine: EngineChoice = "auto",
+    depth: int = 2,
+    strategy: Strategy | None = None,
+    aim: Aim = "both",
+    weights: Any = None,
+    effort: int = 1,
+    table: bool = True,
+    resume: Sequence[Result] | None = None,
+) -> list[Result]:
+    """Each oracle's AXps and CXps, batched across oracles. Ctrl-C returns what has been found.
+
+    method: "xpenum"; "naive", for every explanation of up to `depth` concepts; or "xpsatenum", which is
+        "xpenum" followed by `saturate`.
+    limit: counts both kinds, shared evenly while both last. None is all; "auto" is 250, but all for "naive".
+    time_limit: seconds, for the whole call.
+    assume_monotone: trust a single check of each set, as the paper does. Explanations are then `assumed`.
+    engine: "solver" is the general engine, even where a closed form or a table could list the answers.
+    strategy: the general engine's seeds: "maximal" (its default), "minimal", "minimum" (by `weights`, one
+        per concept), or "paper".
+    aim: "axp" or "cxp" gives that kind first call on the limit.
+    effort: multiplies the length of the counterexample search behind `tested` AXps.
+    table: False never asks for all masks, which is otherwise done up to 16 concepts.
+    resume: earlier results to continue from. They count towards the limit.
+    """
+    clock = Clock(time_limit)
+    if limit == "auto":
+        limit = None if method == "naive" else DEFAULT_LIMIT
+    plan = plan_of(
+        strategy, weights, method=method, limit=limit, depth=depth, aim=aim, assume_monotone=assume_monotone,
+        effort=effort, seed=seed,
+    )  # fmt: skip
+    engine = engine_choice(engine, strategy, plan)
+    groups = by_family(oracles)
+    if resume is not None:
+        check_results(groups, resume)
+        if not assume_monotone and any_assumed(resume):
+            raise ConxpError(
+                "A result with `assumed` explanations can only be resumed with assume_monotone=True."
+            )
+    results: dict[int, Result] = {}
+    for family, rows, positions in groups:
+        earlier = [None if resume is None else resume[position] for position in positions]
+        found = explain_rows(decider_of(family, plan, table), rows, earlier, plan, clock, engine)
+        results.update(zip(positions.tolist(), found, strict=True))
+    ordered = [results[position] for position in range(len(results))]
+    if method == "xpsatenum" and ordered and not clock.stopped:
+        return saturate_groups(groups, ordered, plan, clock, engine, table)
+    return ordered
+
+
+def iter_explanations(
+    oracle: Oracle,
+    *,
+    time_limit: float | None = None,
+    engine: EngineChoice = "auto",
+    strategy: Strategy | None = None,
+    weights: Any = None,
+    table: bool = True,
+    resume: Result | None = None,
+    **options: Any,
+) -> Iterator[Event]:
+    """XpEnum as a generator of events: each explanation as it is found, and each retraction.
+
+    It takes `aim`, `assume_monotone`, `effort` and `seed` too. It has no limit: stop when you have enough.
+    """
+    clock, plan = Clock(time_limit), plan_of(strategy, weights, method="xpenum", limit=None, **options)
+    engine = engine_choice(engine, strategy, plan)
+    ((family, rows, _),) = by_family([oracle])
+    decider = decider_of(family, plan, table)
+    check_fit(decider, plan, engine)
+    try:
+        if engine == "solver" or not decider.is_monotone:
+            if isinstance(decider, Table):
+                decider.fill(rows, Meter(decider.source, clock))
+            yield from general_engine(decider, plan, clock).events(oracle.row, resume)
+            return
+        told = {*resume.axps, *resume.cxps} if resume else set()
+        result, limit = None, 16
+        while result is None or result.stopped == "limit":
+            (result,) = explain_rows(decider, rows, [None], replace(plan, limit=limit), clock, engine)
+            for explanation in sorted(
+                {*result.axps, *result.cxps} - told, key=lambda e: (len(e), e.kind, e.concepts)
+            ):
+                told.add(explanation)
+                yield Event(explanation)
+                clock.check()
+            limit *= 2
+    except OutOfTime:
+        return
+    if clock.stopped == "interrupt":
+        raise KeyboardInterrupt
+
+
+def saturate(
+    oracles: Sequence[Oracle],
+    results: Sequence[Result],
+    time_limit: float | None = None,
+    *,
+    assume_monotone: bool | None = None,
+    engine: EngineChoice = "auto",
+    effort: int = 1,
+    seed: int = 0,
+    table: bool = True,
+) -> list[Result]:
+    """Try every explanation found for any oracle on all the others, and add what it shrinks to.
+
+    Monotonicity is by default assumed exactly where the results already assume it.
+    """
+    clock, groups = Clock(time_limit), by_family(oracles)
+    check_results(groups, results)
+    if assume_monotone is False and any_assumed(results):
+        # They become mere candidates, to be checked like any other image's.
+        pool = saturation.pool_of(results)
+        results = [Result.empty(result.axps.n, "limit", result.engine) for result in results]
+    else:
+        pool = None
+    assumed = any_assumed(results) if assume_monotone is None else assume_monotone
+    plan = Plan(assume_monotone=assumed, effort=effort, seed=seed)
+    return (
+        saturate_groups(groups, results, plan, clock, engine_choice(engine, None, plan), table, pool)
+        if results
+        else []
+    )

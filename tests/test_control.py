@@ -1,0 +1,160 @@
+"""Stopping, repeating, batching and bad input."""
+
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+import torch
+from pysat.examples.genhard import PHP
+from truth import brute_force, listed, relu_head
+
+import conxp
+from conxp.engine.maxsat import MinimumSeeds
+from conxp.engine.plan import Clock
+from conxp.engine.seeds import MinimalSeeds
+
+
+def majority(masks):
+    return 2 * masks.sum(1) > masks.shape[1]
+
+
+def opaque_family(images=6, n=24):
+    rng = np.random.default_rng(0)
+    return conxp.head_oracles(
+        rng.normal(size=(images, 32)), rng.normal(size=(n, 32)), relu_head(32, 16, 4, 0)
+    )
+
+
+@pytest.mark.parametrize("options", [{"assume_monotone": True}, {}, {"strategy": "minimum"}])
+def test_an_endless_enumeration_ends_at_its_time_limit(options):
+    result = conxp.explain(conxp.FunctionOracle(majority, 60), limit=None, time_limit=0.5, **options)
+    assert result.stopped == "time" and not result.complete
+    assert all(len(e) == 31 for e in result.axps) and all(len(e) == 30 for e in result.cxps)
+
+
+@pytest.mark.parametrize("seeds_type", [MinimalSeeds, MinimumSeeds])
+def test_the_time_limit_reaches_inside_a_solver_call(seeds_type):
+    pigeons = PHP(14)
+    with Clock(0.3) as clock:
+        seeds = seeds_type(pigeons.nv, clock)
+        for clause in pigeons.clauses:
+            seeds.add("cxp" if clause[0] > 0 else "axp", sum(1 << abs(literal) - 1 for literal in clause))
+        seeds.get("axp")
+    assert clock.stopped == "time"
+
+
+def test_ctrl_c_keeps_what_was_found():
+    calls = []
+
+    def impatient(masks):
+        calls.append(len(masks))
+        if len(calls) == 400:
+            raise KeyboardInterrupt
+        return majority(masks)
+
+    oracles = [conxp.FunctionOracle(impatient, 20), conxp.FunctionOracle(majority, 20)]
+    first, second = conxp.explain_all(oracles, assume_monotone=True)
+    assert first.stopped == second.stopped == "interrupt"
+    assert first.axps and first.cxps and second.outcome == "stopped"
+    more = conxp.explain(oracles[0], assume_monotone=True, resume=first)
+    assert set(first.axps) < set(more.axps) and more.calls > first.calls
+
+
+def test_a_seed_gives_one_result_alone_or_in_a_batch():
+    family = opaque_family()
+    together = conxp.explain_all(family, limit=10, seed=3)
+    assert together == conxp.explain_all(family, limit=10, seed=3)
+    assert together[2] == conxp.explain(family[2], limit=10, seed=3)
+
+
+def test_images_share_forward_passes_and_no_mask_is_asked_twice():
+    passes, head = [], relu_head(32, 16, 4, 0)
+    rng = np.random.default_rng(0)
+    family = conxp.head_oracles(
+        rng.normal(size=(50, 32)), rng.normal(size=(24, 32)), lambda x: passes.append(len(x)) or head(x)
+    )
+    passes.clear()
+    results = conxp.explain_all(family, limit=20, assume_monotone=True)
+    assert sum(passes) == sum(result.calls for result in results) > 15 * len(passes)
+    assert all(0 < result.batches <= len(passes) and result.seconds > 0 for result in results)
+
+    asked = []
+    oracle = conxp.FunctionOracle(lambda masks: asked.extend(map(bytes, masks)) or majority(masks), 9)
+    conxp.explain(oracle, limit=None, assume_monotone=True)
+    assert len(asked) == len(set(asked))
+
+
+def test_running_out_of_memory_halves_the_batch():
+    head = relu_head(8, 8, 3, 0)
+
+    def cramped(x):
+        if len(x) > 20:
+            raise torch.OutOfMemoryError
+        return head(x)
+
+    embeddings = 3 * torch.randn(1, 8, generator=torch.Generator().manual_seed(0))
+    result = conxp.explain(conxp.head_oracles(embeddings, np.eye(8), cramped)[0], limit=None)
+    assert listed(result) == brute_force(conxp.head_oracles(embeddings, np.eye(8), head)[0])
+
+
+def test_a_users_eraser_is_asked_for_every_edit():
+    class Zeroing:
+        def erase(self, embeddings, masks):
+            return embeddings * masks
+
+    embeddings, head = 3 * np.random.default_rng(0).normal(size=(3, 6)), relu_head(6, 8, 3, 0)
+    own, ortho = (conxp.head_oracles(embeddings, np.eye(6), head, eraser) for eraser in (Zeroing(), "ortho"))
+    assert conxp.explain_all(own) == conxp.explain_all(ortho)
+
+
+@pytest.mark.parametrize(
+    ("fn", "message"),
+    [
+        (lambda masks: masks, "one boolean per mask"),
+        (lambda masks: True, "one boolean per mask"),
+        (lambda masks: np.full(len(masks), np.nan), "True or False"),
+    ],
+)
+def test_a_faulty_predicate_is_named(fn, message):
+    with pytest.raises(conxp.ConxpError, match=message):
+        conxp.explain(conxp.FunctionOracle(fn, 4))
+
+
+@pytest.mark.parametrize(
+    ("head", "message"),
+    [
+        (lambda x: x.sum(1), r"shape \(B, classes\)"),
+        (lambda x: x / x, "NaN"),
+        (torch.nn.Linear(7, 2), "takes 7 dimensions"),
+        (relu_head(7, 2, 2, 0), "The head fails"),
+    ],
+)
+def test_a_faulty_head_is_named(head, message):
+    with pytest.raises(conxp.ConxpError, match=message):
+        conxp.explain(conxp.head_oracles(np.ones((1, 4)), np.eye(4), head)[0])
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"method": "xpenun"}, "method must be one of"),
+        ({"limit": -1}, "limit must be"),
+        ({"time_limit": -1}, "time_limit must be"),
+        ({"engine": "closed-form"}, "no closed form"),
+        ({"weights": [1, 2]}, "300 concepts but 2 weights"),
+        ({"method": "naive", "depth": 6}, "982,740,975,686 sets"),
+    ],
+)
+def test_bad_options_are_named(options, message):
+    with pytest.raises(conxp.ConxpError, match=message):
+        conxp.explain(conxp.FunctionOracle(majority, 300), **options)
+
+
+def test_a_plain_predicate_loads_no_heavy_library():
+    program = (
+        "import sys, conxp\n"
+        "conxp.explain(conxp.FunctionOracle(lambda masks: masks.any(1), 20))\n"
+        "assert not {'torch', 'numba'} & set(sys.modules)"
+    )
+    subprocess.run([sys.executable, "-c", program], check=True)
