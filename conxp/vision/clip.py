@@ -1,4 +1,4 @@
-"""Any open_clip model, as an image encoder and a text encoder. It loads only when the cache lacks something."""
+"""Any open_clip model, as an image and a text encoder. It loads only when the cache lacks something."""
 
 from __future__ import annotations
 

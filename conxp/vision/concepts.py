@@ -26,7 +26,7 @@ SHIPPED_VECTORS = DATA / "pool.safetensors"
 MAX_WORDS = 100_000
 MAX_WORD_LENGTH = 200
 MAX_TEMPLATES = 1_000
-NEAR_CLASS = 0.7
+NEAR_CLASS = 0.61
 """The cosine, after centring, from which a word counts as another name for a class."""
 
 

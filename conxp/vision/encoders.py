@@ -25,7 +25,7 @@ class Encoder:
     preprocessing: str
     """In words, for people."""
     load: Callable[[], tuple[nn.Module, Preprocess | None]]
-    """Called only if an image is not cached. With no preprocessing, a data set's tensors go in as they are."""
+    """Called only if an image is not cached. With no preprocessing, a data set's tensors go straight in."""
 
     @classmethod
     def of(cls, module: nn.Module, preprocess: Preprocess | None, name: str, variant: str = "") -> Encoder:

@@ -68,9 +68,11 @@ def _folder_entries(root: Path) -> list[_Entry]:
     if not found:
         raise ConxpError(f"{root} holds no images ({', '.join(sorted(SUFFIXES))}).")
     # An unpacked archive wraps the classes in a folder or two of its own.
-    wrappers = len(os.path.commonprefix([parts[:-2] for parts in found]))  # type: ignore[arg-type]
-    if wrappers and found[0][wrappers - 1].lower() in SPLITS:
-        wrappers -= 1
+    wrappers = 0
+    for level in zip(*(parts[:-2] for parts in found), strict=False):
+        if len(set(level)) > 1 or level[0].lower() in SPLITS:
+            break
+        wrappers += 1
     tops = {parts[wrappers].lower() for parts in found if len(parts) > wrappers + 1}
     # A lone "train" beside "bus" and "car" is a class.
     has_splits = tops <= set(SPLITS) or len(tops & set(SPLITS)) > 1
@@ -192,7 +194,7 @@ def _from_dataset(dataset: Any) -> ImageSet:
 
 
 def _without_transform(dataset: Any) -> tuple[Any, Any, tuple[str, ...]]:
-    """A copy that gives plain pictures, since each model needs its own preprocessing; the transform; the classes."""
+    """A copy that gives plain pictures for each model to preprocess, its transform, and its classes."""
     transform = getattr(dataset, "transform", None)
     classes = tuple(map(str, getattr(dataset, "classes", ())))
     if transform is not None:

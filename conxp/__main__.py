@@ -1,0 +1,3 @@
+from conxp.cli import main
+
+main()

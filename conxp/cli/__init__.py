@@ -1,0 +1,48 @@
+"""The command line: arguments and printing only.
+
+Each command is a module with a function `command`, which imports the library only once it is called.
+"""
+
+import sys
+from importlib import import_module
+
+import typer
+
+from conxp import __version__
+from conxp.errors import ConxpError
+
+COMMANDS = [
+    "demo",
+    "explain",
+]
+
+app = typer.Typer(
+    add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None
+)
+for _name in COMMANDS:
+    app.command(_name)(import_module(f"conxp.cli.{_name}").command)
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        print(f"conxp {__version__}")
+        raise typer.Exit
+
+
+@app.callback(context_settings={"help_option_names": ["-h", "--help"]})
+def _root(
+    version: bool = typer.Option(
+        False, "--version", callback=_print_version, is_eager=True, help="Show the version."
+    ),
+) -> None:
+    """Explain an image classifier's behaviour in words, with proof."""
+
+
+def main(arguments: list[str] | None = None) -> None:
+    try:
+        app(arguments, prog_name="conxp")
+    except ConxpError as error:
+        from conxp.vision.progress import printable
+
+        print(f"Error: {printable(str(error))}", file=sys.stderr)
+        sys.exit(1)

@@ -1,0 +1,150 @@
+"""A run's findings on the terminal. Users' words are printed as text, never as markup."""
+
+from __future__ import annotations
+
+import json
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from rich.console import Console
+from rich.padding import Padding
+from rich.table import Table
+from rich.text import Text
+
+from conxp.vision.progress import printable
+
+if TYPE_CHECKING:
+    from conxp.analysis.histograms import Finding
+    from conxp.pipeline.run import ExplainedBehavior, Run
+
+PIPED_WIDTH = 110
+FEW_IMAGES = 20
+"""Below this, a share is shown as a count."""
+MEANINGS = {
+    "cxp": "Erasing exactly these changes the answer (CXps):",
+    "axp": "While these stay, no erasure of the others changes the answer (AXps):",
+}
+GUARANTEES = {
+    "proved": "proved: true and minimal for each image covered, given these words and this eraser.",
+    "tested": "tested: only a candidate. A search found no counterexample, but there may be one.",
+    "assumed": "assumed: checked with a single erasure, which is enough only if the model is monotone.",
+}
+
+
+def console() -> Console:
+    """Plain text to stdout."""
+    terminal = Console(markup=False, highlight=False, emoji=False)
+    if not terminal.is_terminal:
+        terminal.width = PIPED_WIDTH
+    return terminal
+
+
+def text(content: str, style: str = "") -> Text:
+    return Text(printable(content), style)
+
+
+def print_json(data: Any) -> None:
+    print(json.dumps(data, indent=1))
+
+
+def share(count: int, total: int) -> str:
+    """Never rounded up to all or down to none."""
+    if total < FEW_IMAGES:
+        return f"{count} of {total}"
+    if count and count < total / 100:
+        return "<1%"
+    return f"{min(count / total, 0.99 if count < total else 1):.0%}"
+
+
+def print_run(run: Run, folder: Path | None, as_json: bool = False) -> None:
+    if as_json:
+        print_json(run.summary() | {"run": folder and str(folder)})
+        return
+    out, subject = console(), run.subject
+    right, judged = subject.accuracy
+    accuracy = f", accuracy {right / judged:.1%}" if judged else ""
+    accuracy += f" on the {judged:,} held out and labelled" * (0 < judged < len(subject.images))
+    out.print(text(f"Model: {subject.about['model']}"))
+    out.print(
+        f"Images: {len(subject.images):,} in {len(subject.outputs or subject.classes):,} classes{accuracy}"
+    )
+    for note in subject.about.get("notes", ()):
+        out.print(text(note))
+    for behavior in run.behaviors:
+        _print_behavior(out, run, behavior)
+    out.print()
+    _print_vocabulary(out, run.behaviors)
+    shown = {finding.guarantee for behavior in run.behaviors for finding in behavior.axps + behavior.cxps}
+    legend = [
+        "(+) or (-): the image shows more or less of it than the average image does.",
+        "covers: the images for which it is a minimal explanation, with these signs.",
+        "flips: the images whose answer changes when it is erased. fixes: those that get their true class.",
+        *(meaning for guarantee, meaning in GUARANTEES.items() if guarantee in shown),
+    ]
+    out.print("\n".join(legend), style="dim")
+    if folder:
+        out.print(text(f"\nSaved in {folder}"))
+
+
+def _print_behavior(out: Console, run: Run, behavior: ExplainedBehavior) -> None:
+    total = len(behavior)
+    out.print()
+    out.print(text(f"{behavior.name}: {total:,} image{'s' * (total != 1)}", "bold"))
+    for sentence in _overview(run, behavior):
+        out.print(Padding(text(sentence), (0, 0, 0, 2), expand=False))
+    for findings in behavior.cxps, behavior.axps:
+        if findings:
+            out.print(f"\n  {MEANINGS[findings[0].kind]}")
+            out.print(Padding(_table(findings, behavior), (0, 0, 0, 4), expand=False))
+
+
+def _overview(run: Run, behavior: ExplainedBehavior) -> list[str]:
+    from conxp.pipeline.summary import falls_short
+
+    total, outcomes = len(behavior), Counter(result.outcome for result in behavior.results)
+    sentences = [
+        f"{share(behavior.explained, total)} explained with {len(behavior.words)} words and the eraser "
+        f"{run.settings.eraser}; {share(behavior.survivors, total)} survive erasing them all."
+    ]
+    if falls_short(run, behavior):
+        sentences.append(
+            f"For {share(outcomes['unchangeable'], total)}, no erasure changes the answer, and the vocabulary "
+            "can grow no further. Try words of your own with --concepts."
+        )
+    if tied := outcomes["already-changed"]:
+        sentences.append(f"For {share(tied, total)}, the answer is tied or changed with nothing erased.")
+    stops = Counter(result.stopped for result in behavior.results if result.outcome == "stopped")
+    for reason, count in stops.items():
+        sentences.append(
+            f"For {share(count, total)}, the search stopped ({reason}) before it found anything."
+        )
+    if late := sum(result.stopped == "time" for result in behavior.results) - stops["time"]:
+        sentences.append(f"For {share(late, total)}, the time limit cut the search short.")
+    return sentences
+
+
+def _table(findings: Sequence[Finding], behavior: ExplainedBehavior) -> Table:
+    contrastive = findings[0].kind == "cxp"
+    fixable = contrastive and findings[0].corrected is not None and behavior.label != behavior.predicted
+    table = Table(box=None, pad_edge=False, header_style="dim")
+    table.add_column("concepts", overflow="fold")
+    for title in ["covers"] + ["flips"] * contrastive + ["fixes"] * fixable:
+        table.add_column(title, justify="right", no_wrap=True)
+    for title in ["mostly to"] * contrastive + ["guarantee"]:
+        table.add_column(title, overflow="fold")
+    for finding in findings:
+        counts = [finding.covered] + [finding.flipped or 0] * contrastive + [finding.corrected or 0] * fixable
+        cells = [share(count, finding.images) for count in counts] + [finding.becomes or ""] * contrastive
+        table.add_row(text(str(finding), "cyan"), *map(text, cells), finding.guarantee)
+    return table
+
+
+def _print_vocabulary(out: Console, behaviors: Sequence[ExplainedBehavior], most: int = 128) -> None:
+    words = list(dict.fromkeys(word for behavior in behaviors for word in behavior.words))
+    title = (
+        "Words" if len({b.words for b in behaviors}) == 1 else "Words (each behaviour uses the first ones)"
+    )
+    more = f" and {len(words) - most:,} more" * (len(words) > most)
+    out.print(text(f"{title}: {', '.join(words[:most])}{more}.\n"))

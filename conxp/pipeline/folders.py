@@ -1,0 +1,65 @@
+"""A run's folder, written so that it holds a whole run or is known not to.
+
+Files are first written to a hidden folder inside it. They move out with the manifest last, and the manifest
+is what makes the folder a finished run.
+"""
+
+from __future__ import annotations
+
+import os
+import shutil
+from collections.abc import Mapping
+from pathlib import Path
+
+from filelock import FileLock
+
+from conxp.errors import ConxpError
+from conxp.vision.files import write_atomically
+
+MANIFEST = "manifest.json"
+FORMAT = "conxp-run"
+STAGING = ".conxp-unfinished"
+LOCK = ".conxp-lock"
+
+
+def require_writable(folder: Path, overwrite: bool = False) -> None:
+    """Refuses a folder that holds a finished run, unless asked, and always one that holds something else."""
+    try:
+        nearest = next(path for path in (folder, *folder.absolute().parents) if path.exists())
+        if not nearest.is_dir() or not os.access(nearest, os.W_OK):
+            raise ConxpError(
+                f"Cannot save the run in {folder}: {nearest} is not a folder that can be written."
+            )
+        names = {path.name for path in folder.iterdir()} if folder.exists() else set()
+        finished = MANIFEST in names and FORMAT.encode() in (folder / MANIFEST).read_bytes()[:100]
+    except OSError as error:
+        raise ConxpError(f"Cannot save the run in {folder}: {error.strerror}.") from error
+    if finished and not overwrite:
+        raise ConxpError(
+            f"{folder} already holds a finished run. Choose another folder, or pass --overwrite."
+        )
+    others = sorted(name for name in names if name[0] != "." and name not in ("Thumbs.db", "desktop.ini"))
+    if others and not finished and STAGING not in names:
+        raise ConxpError(
+            f"{folder} holds something other than a run ({others[0]}). Choose a new or empty folder."
+        )
+
+
+def write_folder(folder: Path, files: Mapping[str, bytes], manifest: bytes, overwrite: bool = False) -> None:
+    require_writable(folder, overwrite)
+    staging = folder / STAGING
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        with FileLock(folder / LOCK):
+            require_writable(folder, overwrite)  # another run may have finished meanwhile
+            for name, content in {**files, MANIFEST: manifest}.items():
+                write_atomically(staging / name, content)
+            (folder / MANIFEST).unlink(missing_ok=True)
+            for name in (*files, MANIFEST):
+                (staging / name).replace(folder / name)
+            shutil.rmtree(staging)
+    except OSError as error:
+        raise ConxpError(
+            f"Cannot save the run in {folder}: {error.strerror}. Put that right and run the same command "
+            "again; the embeddings are cached."
+        ) from error

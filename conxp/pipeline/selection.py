@@ -1,0 +1,89 @@
+"""Which words explain a behaviour: one ordering of the pool for the whole run, cut to length."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from conxp.analysis.behaviors import Behavior
+from conxp.errors import ConxpError
+from conxp.pipeline.erasure import build_oracles, has_closed_form
+from conxp.pipeline.settings import Settings
+from conxp.pipeline.subject import Subject
+from conxp.vision.clip import Clip
+from conxp.vision.concepts import Concepts, concept_vectors, near_classes
+from conxp.vision.vocabulary import forward_selection
+
+SMALLEST, LARGEST = 32, 128
+WITHOUT_CLOSED_FORM = 16
+"""The most concepts whose masks can all be tried, which is what proves explanations then."""
+ENOUGH_EXPLAINED = 0.8
+
+
+@dataclass(frozen=True, eq=False)
+class Pool:
+    """The words that a run may use."""
+
+    concepts: Concepts
+    weights: np.ndarray
+    """float64[P]: each word's priority in selection. It is 0 for words too close to a class of the data."""
+    near_class: np.ndarray
+    """int64[pairs, 2]: (word, class) for each word that is too close to one of the head's classes."""
+    exact: bool = False
+    """The user asked for exactly these words, so nothing is selected."""
+
+
+def build_pool(
+    subject: Subject, clip: Clip, words: Sequence[str] | None, templates: Sequence[str], exact: bool
+) -> Pool:
+    concepts = concept_vectors(clip, words, templates)
+    near = near_classes(concepts, concept_vectors(clip, subject.classes, templates))
+    in_data = list(subject.outputs) or np.unique(subject.predictions)
+    return Pool(concepts, 1.0 - near[:, in_data].any(1), np.argwhere(near), exact)
+
+
+def order_pool(
+    subject: Subject, pool: Pool, settings: Settings, rows: np.ndarray | Sequence[int] | None = None
+) -> np.ndarray:
+    """Indices into the pool, best first. With `rows`, the run's other images have no say."""
+    if pool.exact:
+        return np.arange(len(pool.concepts))
+    reference = subject.reference(rows)
+    centered = reference - reference.mean(0)
+    covariance = (centered.T @ centered).astype(np.float64) / len(centered)
+    vectors = subject.pulled_back(pool.concepts.vectors)
+    # A behaviour may have to drop a few words that are close to its prediction.
+    order = forward_selection(vectors, covariance, (settings.size or LARGEST) + 16, pool.weights)
+    if len(order) < (settings.size or 1):
+        raise ConxpError(
+            f"Only {len(order)} of the {len(pool.concepts):,} words differ enough from the class names and "
+            "from each other. Give more words, or a smaller --size."
+        )
+    return order
+
+
+def choose_vocabulary(
+    subject: Subject, pool: Pool, order: np.ndarray, behavior: Behavior, settings: Settings
+) -> np.ndarray:
+    """The shortest start of `order` under which some erasure changes enough of the behaviour's predictions.
+
+    If none up to the cap is, the one that changes the most.
+    """
+    from conxp.enumeration import explainable
+
+    if pool.exact:
+        return order
+    if behavior.predicted is not None:
+        words, classes = pool.near_class.T
+        order = order[~np.isin(order, words[classes == subject.classes.index(behavior.predicted)])]
+    if settings.size or not has_closed_form(subject, settings):
+        return order[: settings.size or WITHOUT_CLOSED_FORM]
+    shares: dict[int, float] = {}
+    for size in range(min(SMALLEST, len(order)), min(LARGEST, len(order)) + 1):
+        oracles = build_oracles(subject, pool.concepts.take(order[:size]), behavior.rows, settings)
+        shares[size] = explainable(oracles).mean()
+        if shares[size] >= ENOUGH_EXPLAINED:
+            break
+    return order[: max(shares, key=lambda size: shares[size])]

@@ -1,0 +1,72 @@
+"""CLIP as a classifier: each image gets the class whose captions it is closest to."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+
+from conxp.errors import ConxpError
+from conxp.pipeline.subject import Subject, predict
+from conxp.vision.classes import Names, class_names, find_class, match_class
+from conxp.vision.clip import Clip
+from conxp.vision.concepts import caption_means, unit
+from conxp.vision.embedding import embed
+from conxp.vision.images import ImageSet
+from conxp.vision.splitting import linear_head
+from conxp.vision.textfiles import Listing, read_list
+
+MAX_CLASSES = 25_000
+
+
+def zero_shot_classes(
+    images: ImageSet, classes: Listing | None = None, names: Names | None = None
+) -> tuple[tuple[str, ...], tuple[int, ...]]:
+    """The classes to choose from, and the place among them of each class in the data."""
+    listed = list(images.classes) if classes is None else read_list(classes, phrases=True)
+    if len(listed) > MAX_CLASSES:
+        raise ConxpError(f"There are {len(listed):,} classes, and the limit is {MAX_CLASSES:,}.")
+    if len(listed) < 2:
+        found = f"only {listed[0]!r}" if listed else "none"
+        raise ConxpError(
+            f"A classifier needs two classes or more, and there is {found}. Put the images in one folder "
+            "for each class, or list the classes with --classes."
+        )
+    places = {name: index for index, name in enumerate(listed)}
+    outputs = []
+    for folder, name in zip(images.classes, class_names(images.classes), strict=True):
+        index = match_class(folder, places)
+        index = match_class(name, places) if index is None else index
+        if index is None:
+            try:
+                index = find_class(name, places)
+            except ConxpError as error:
+                raise ConxpError(
+                    f"--classes must list every class of the images; --names renames them. {error}"
+                ) from None
+        listed[index] = folder
+        outputs.append(index)
+    return class_names(listed, names), tuple(outputs)
+
+
+def zero_shot(
+    images: ImageSet,
+    clip: Clip,
+    classes: tuple[str, ...],
+    outputs: tuple[int, ...],
+    prompts: Sequence[str],
+    device: str | None = None,
+) -> Subject:
+    """The classifier as open_clip builds it. Nothing in it is centred."""
+    head = linear_head(torch.tensor(clip.logit_scale * unit(caption_means(clip, classes, prompts))), None)
+    images, embeddings = embed(images, clip.encoder, device=device)
+    features = unit(embeddings).astype(np.float32)
+    about = {
+        "model": f"zero-shot CLIP {clip.name}",
+        "fingerprint": clip.image_fingerprint,
+        "preprocessing": clip.preprocessing,
+        "clip": clip.name,
+        "prompts": list(prompts),
+    }
+    return Subject(images, features, head, classes, outputs, predict(head, features), about=about)
