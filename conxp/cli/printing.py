@@ -110,8 +110,8 @@ def _overview(run: Run, behavior: ExplainedBehavior) -> list[str]:
     ]
     if falls_short(run, behavior):
         sentences.append(
-            f"For {share(outcomes['unchangeable'], total)}, no erasure changes the answer, and the vocabulary "
-            "can grow no further. Try words of your own with --concepts."
+            f"For {share(outcomes['unchangeable'], total)}, no erasure changes the answer, and the "
+            "vocabulary can grow no further. Try words of your own with --concepts."
         )
     if tied := outcomes["already-changed"]:
         sentences.append(f"For {share(tied, total)}, the answer is tied or changed with nothing erased.")

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
+import torch
 
 from conxp.analysis.behaviors import Behavior
 from conxp.errors import ConxpError
@@ -14,12 +15,14 @@ from conxp.pipeline.settings import Settings
 from conxp.pipeline.subject import Subject
 from conxp.vision.clip import Clip
 from conxp.vision.concepts import Concepts, concept_vectors, near_classes
-from conxp.vision.vocabulary import forward_selection
+from conxp.vision.vocabulary import familiarity, forward_selection
 
 SMALLEST, LARGEST = 32, 128
 WITHOUT_CLOSED_FORM = 16
 """The most concepts whose masks can all be tried, which is what proves explanations then."""
 ENOUGH_EXPLAINED = 0.8
+SAMPLE = 5000
+"""The most images that the ordering looks at."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,17 +54,34 @@ def order_pool(
     if pool.exact:
         return np.arange(len(pool.concepts))
     reference = subject.reference(rows)
-    centered = reference - reference.mean(0)
-    covariance = (centered.T @ centered).astype(np.float64) / len(centered)
-    vectors = subject.pulled_back(pool.concepts.vectors)
+    reference = reference[:: -(-len(reference) // SAMPLE)]
+    vectors, usable = subject.pulled_back(pool.concepts.vectors), np.flatnonzero(pool.weights)
+    # Closeness to a word is measured from CLIP's origin where that is known, and else from the mean image.
+    offsets = np.zeros(len(vectors)) if subject.to_clip is None else -vectors @ reference.mean(0)
+    weights = np.zeros(len(vectors))
+    weights[usable] = pool.weights[usable] * familiarity(reference, vectors[usable], offsets[usable])
+    spread = _shape(reference)
+    if isinstance(subject.head, torch.nn.Linear):
+        # The directions in which the head tells its answers apart count as much as the images' own.
+        answers = subject.predictions if rows is None else subject.predictions[np.asarray(rows)]
+        answers = answers[:: -(-len(answers) // SAMPLE)]
+        spread += _shape(subject.head.weight.detach().cpu().numpy()[answers])
     # A behaviour may have to drop a few words that are close to its prediction.
-    order = forward_selection(vectors, covariance, (settings.size or LARGEST) + 16, pool.weights)
+    order = forward_selection(vectors, spread, (settings.size or LARGEST) + 16, weights)
     if len(order) < (settings.size or 1):
         raise ConxpError(
             f"Only {len(order)} of the {len(pool.concepts):,} words differ enough from the class names and "
             "from each other. Give more words, or a smaller --size."
         )
     return order
+
+
+def _shape(points: np.ndarray) -> np.ndarray:
+    """Their covariance, scaled to a total variance of 1 if they vary at all."""
+    centered = (points - points[0]).astype(np.float32)
+    centered -= centered.mean(0)
+    scatter = (centered.T @ centered).astype(np.float64)
+    return scatter / (scatter.trace() or 1)
 
 
 def choose_vocabulary(
