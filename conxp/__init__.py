@@ -11,6 +11,7 @@ _HOMES = {
     "Explanation": "engine.results",
     "FunctionOracle": "engine.oracle",
     "Result": "engine.results",
+    "check_erasure": "pipeline.sanity",
     "explain": "enumeration",
     "explain_all": "enumeration",
     "explain_model": "pipeline.explain",
@@ -20,6 +21,7 @@ _HOMES = {
     "monotone": "enumeration",
     "refute": "enumeration",
     "saturate": "enumeration",
+    "study_vocabulary": "pipeline.sizing",
 }
 __all__ = sorted(_HOMES)
 

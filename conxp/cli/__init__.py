@@ -14,6 +14,8 @@ from conxp.errors import ConxpError
 COMMANDS = [
     "demo",
     "explain",
+    "vocab",
+    "sanity",
 ]
 
 app = typer.Typer(

@@ -10,10 +10,13 @@ import torch
 from conxp.oracles.erasers import Eraser, Ortho
 from conxp.pipeline.settings import Settings
 from conxp.pipeline.subject import Subject
+from conxp.vision.alignment import carried
 from conxp.vision.concepts import Concepts
 
 if TYPE_CHECKING:
     from conxp.oracles.heads import HeadOracles
+
+PAPER_LEACE_SAMPLE = 500
 
 
 def has_closed_form(subject: Subject, settings: Settings) -> bool:
@@ -25,12 +28,31 @@ def build_eraser(subject: Subject, vocabulary: Concepts, settings: Settings) -> 
     if settings.eraser == "leace":
         from conxp.oracles.leace import Leace
 
-        return Leace(concepts, torch.tensor(subject.reference()), center, vocabulary.words)
+        sample = subject.reference()
+        if settings.paper:
+            sample = sample[
+                np.random.default_rng(settings.seed).permutation(len(sample))[:PAPER_LEACE_SAMPLE]
+            ]
+        return Leace(concepts, torch.tensor(sample), center, vocabulary.words)
     if settings.eraser == "splice":
         from conxp.oracles.splice import Splice
 
-        return Splice(concepts, center)
-    return Ortho(concepts, center, vocabulary.words)
+        if subject.to_clip is None:
+            return Splice(concepts, center, residual=not settings.paper)
+        arrays = vocabulary.vectors, subject.to_clip, carried(vocabulary.vectors, subject.to_clip)
+        vectors, to_clip, directions = map(torch.tensor, arrays)
+        return Splice(vectors, center, to_concepts=to_clip, directions=directions)
+    return Ortho(concepts, center, vocabulary.words, pseudoinverse=settings.paper)
+
+
+def share_removed(subject: Subject, vocabulary: Concepts, settings: Settings) -> np.ndarray | None:
+    """float64[n]: how much of a SpLiCE term is gone when the edited features are read again.
+
+    None where nothing is carried from CLIP's space to the features.
+    """
+    if settings.eraser != "splice" or subject.to_clip is None:
+        return None
+    return (carried(vocabulary.vectors, subject.to_clip) * subject.pulled_back(vocabulary.vectors)).sum(1)
 
 
 def build_oracles(

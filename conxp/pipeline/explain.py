@@ -8,22 +8,23 @@ from dataclasses import fields, replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from conxp.analysis.behaviors import CONFUSIONS, Behavior, select_behaviors
 from conxp.errors import ConxpError
+from conxp.pipeline.erasure import share_removed
 from conxp.pipeline.folders import require_writable
+from conxp.pipeline.new_images import with_new_images
+from conxp.pipeline.paper import select_images
+from conxp.pipeline.preparation import Inputs, embed_inputs, prepare_run
 from conxp.pipeline.run import Rows, Run
-from conxp.pipeline.selection import build_pool, order_pool
 from conxp.pipeline.settings import Settings
-from conxp.pipeline.zero_shot import zero_shot, zero_shot_classes
 from conxp.vision import progress as reporting
-from conxp.vision.classes import Names, find_class
-from conxp.vision.clip import DEFAULT_CLIP, load_clip
-from conxp.vision.concepts import read_templates, read_words
-from conxp.vision.images import ImageSet
-from conxp.vision.sources import load_images
+from conxp.vision.classes import find_class
+from conxp.vision.concepts import read_words
 from conxp.vision.textfiles import Listing, fold
 
-MOST_NAMED = 10
+WORDS_USED = "Words used: "
 
 
 def explain_model(
@@ -36,58 +37,48 @@ def explain_model(
     wrong: bool = False,
     confusions: int = CONFUSIONS,
     behaviors: Mapping[str, Rows] | None = None,
-    classes: Listing | None = None,
-    names: Names | None = None,
-    prompts: Listing | None = None,
     concepts: Listing | None = None,
     select: bool = False,
-    templates: Listing | None = None,
-    clip: str = DEFAULT_CLIP,
+    from_run: Run | str | os.PathLike[str] | None = None,
     out: str | os.PathLike[str] | None = None,
     overwrite: bool = False,
-    device: str | None = None,
     progress: bool = False,
-    **settings: Any,
+    **options: Any,
 ) -> Run:
     """All that `conxp explain` does. Each option is the command's option of that name.
 
-    `model` is None or "clip" for zero-shot CLIP, or an open_clip name. `images` is a folder, a table of paths
-    and labels, or a torch `Dataset`. `behaviors` names sets of images to explain, as masks or rows, in place
-    of cells of the confusion matrix. `settings` are the fields of `Settings`, such as `eraser` and `limit`.
+    model: a `torch.nn.Module`, or a name as `--model` takes it. None is zero-shot CLIP.
+    images: a folder, a table of paths and labels, or a torch `Dataset`.
+    behaviors: sets of images to explain by name, as masks or rows, in place of cells of the confusion matrix.
+    from_run: a run whose model, reference set and words explain these new images (`--from`).
+    options: of the model, `weights`, `layer`, `preprocess`, `probe` and `features` (whose head is then
+        `model`); of the data, `reference`, `classes` and `names`; of CLIP, `clip`, `prompts` and `templates`;
+        `device`; and the fields of `Settings`, such as `eraser`, `limit` and `paper`.
     """
-    if unknown := sorted(set(settings) - {field.name for field in fields(Settings)}):
-        raise ConxpError(f"explain_model has no option {unknown[0]!r}.")
-    chosen = Settings(**settings)
+    changes = {field.name: options.pop(field.name) for field in fields(Settings) if field.name in options}
+    settings, inputs = Settings.of(**changes), Inputs.of(model, images, **options)
     if out is not None:
         require_writable(Path(out).expanduser(), overwrite)
     words = None if concepts is None else read_words(concepts)
-    exact = words is not None and not select and chosen.size is None
-    captions = read_templates(templates)
-    class_captions = read_templates(prompts)
-    if model not in (None, "clip"):
-        clip = str(model).removeprefix("clip:")
+    exact = words is not None and not select and settings.size is None
+
+    def check_classes(spellings: Mapping[str, int], outputs: Sequence[int]) -> None:
+        _find_classes(spellings, label, predicted)
+        if words and exact:
+            _require_no_class(words, [name for name, i in spellings.items() if i in outputs or not outputs])
 
     with reporting.showing(progress):
-        images = load_images(images)
-        class_list, outputs = zero_shot_classes(images, classes, names)
-        spellings = dict(zip(images.classes, outputs, strict=True)) | {n: i for i, n in enumerate(class_list)}
-        wanted = [None if name is None else find_class(str(name), spellings) for name in (label, predicted)]
-        _require_two_images(images)
-        if exact:
-            _require_no_class(
-                words or (), {name: i for name, i in spellings.items() if i in outputs or not outputs}
-            )
-
-        text_model = load_clip(clip)
-        subject = zero_shot(images, text_model, class_list, outputs, class_captions, device)
-        subject = replace(subject, about={**subject.about, "templates": captions})
-        _report_files(subject.images)
-        _require_two_images(subject.images)
-        pool = build_pool(subject, text_model, words, captions, exact)
-        run = Run(subject, pool, order_pool(subject, pool, chosen), chosen)
+        if from_run is None:
+            run = prepare_run(embed_inputs(inputs, settings.seed, check_classes), words, exact, settings)
+        elif words is None:
+            run = with_new_images(_loaded(from_run), inputs, changes)
+        else:
+            raise ConxpError("The saved run decides the words, so --from does not take --concepts.")
+        subject = run.subject
         if behaviors is not None:
             selected = [run.behavior_of(rows, name) for name, rows in behaviors.items()]
         else:
+            wanted = _find_classes(subject.spellings, label, predicted)
             selected = select_behaviors(
                 subject.labels,
                 subject.predictions,
@@ -97,9 +88,10 @@ def explain_model(
                 predicted=wanted[1],
                 correct=correct,
                 wrong=wrong,
-                confusions=confusions,
+                confusions=len(subject.images) if from_run is not None else confusions,
             )
-        run = explain_behaviors(run, selected)
+        run = explain_behaviors(run, select_images(run, selected) if settings.paper else selected)
+    run = _with_note_on_words(run)
     if out is not None:
         run.save(out, overwrite)
     return run
@@ -114,16 +106,18 @@ def explain_behaviors(run: Run, behaviors: Sequence[Behavior]) -> Run:
     return replace(run, behaviors=tuple(explained))
 
 
-def _require_two_images(images: ImageSet) -> None:
-    if len(set(images.keys)) < 2:
-        raise ConxpError(
-            "A concept's strength is measured against the other images, and there is only one. Give a folder "
-            "of images."
-        )
+def _loaded(run: Run | str | os.PathLike[str]) -> Run:
+    from conxp.pipeline.storage import load_run
+
+    return run if isinstance(run, Run) else load_run(run)
 
 
-def _require_no_class(words: Sequence[str], spellings: Mapping[str, int]) -> None:
-    names = set(map(fold, spellings))
+def _find_classes(spellings: Mapping[str, int], *names: str | None) -> list[int | None]:
+    return [None if name is None else find_class(str(name), spellings) for name in names]
+
+
+def _require_no_class(words: Sequence[str], classes: Sequence[str]) -> None:
+    names = set(map(fold, classes))
     if same := [word for word in words if fold(word) in names]:
         raise ConxpError(
             f"The concept {same[0]!r} is also a class, and a class cannot explain itself. Remove it, or pass "
@@ -131,12 +125,20 @@ def _require_no_class(words: Sequence[str], spellings: Mapping[str, int]) -> Non
         )
 
 
-def _report_files(images: ImageSet) -> None:
-    problems = {
-        "Files skipped": [f"{name}: {reason}" for name, reason in images.skipped.items()],
-        "Identical images with different labels": [" = ".join(names[:4]) for names in images.conflicts()],
-    }
-    for title, lines in problems.items():
-        if lines:
-            more = [f"and {len(lines) - MOST_NAMED:,} more, listed by --json"] * (len(lines) > MOST_NAMED)
-            reporting.note("\n  ".join([f"{title}: {len(lines):,}", *lines[:MOST_NAMED], *more]))
+def _with_note_on_words(run: Run) -> Run:
+    """How well the features express the words that were used, and how much of each SpLiCE removes."""
+    if run.quality is None or not run.behaviors:
+        return run
+    largest = max(run.behaviors, key=lambda behavior: len(behavior.words))
+    quality, removed = (
+        run.quality[largest.vocabulary],
+        share_removed(run.subject, run.concepts(largest), run.settings),
+    )
+    note = (
+        f"{WORDS_USED}median R² {np.median(quality):.2f}, lowest {quality.min():.2f} "
+        f"({largest.words[quality.argmin()]})."
+    )
+    if removed is not None:
+        note += f" Erasing one removes {np.median(removed):.0%} of it (lowest {removed.min():.0%})."
+    earlier = [line for line in run.subject.about.get("notes", ()) if not line.startswith(WORDS_USED)]
+    return replace(run, subject=replace(run.subject, about={**run.subject.about, "notes": [*earlier, note]}))

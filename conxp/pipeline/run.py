@@ -71,6 +71,8 @@ class Run:
     """The pool's best words, best first. Each behaviour's vocabulary is cut from it."""
     settings: Settings
     behaviors: tuple[ExplainedBehavior, ...] = ()
+    quality: np.ndarray | None = None
+    """float64[P]: how well the features predict each word's strength in CLIP (held-out R²). None for CLIP."""
 
     def behavior(self, label: str | None = None, predicted: str | None = None) -> ExplainedBehavior:
         """The one with this label and prediction. A label alone means its correctly classified images."""

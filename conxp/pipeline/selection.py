@@ -44,36 +44,66 @@ def build_pool(
     concepts = concept_vectors(clip, words, templates)
     near = near_classes(concepts, concept_vectors(clip, subject.classes, templates))
     in_data = list(subject.outputs) or np.unique(subject.predictions)
-    return Pool(concepts, 1.0 - near[:, in_data].any(1), np.argwhere(near), exact)
+    return Pool(concepts, np.where(near[:, in_data].any(1), 0.0, 1.0), np.argwhere(near), exact)
 
 
 def order_pool(
-    subject: Subject, pool: Pool, settings: Settings, rows: np.ndarray | Sequence[int] | None = None
+    subject: Subject,
+    pool: Pool,
+    settings: Settings,
+    rows: np.ndarray | Sequence[int] | None = None,
+    count: int = LARGEST,
 ) -> np.ndarray:
-    """Indices into the pool, best first. With `rows`, the run's other images have no say."""
+    """Indices into the pool, best first: `count` or more, if there are so many.
+
+    With `rows`, the run's other images have no say.
+    """
     if pool.exact:
         return np.arange(len(pool.concepts))
-    reference = subject.reference(rows)
-    reference = reference[:: -(-len(reference) // SAMPLE)]
-    vectors, usable = subject.pulled_back(pool.concepts.vectors), np.flatnonzero(pool.weights)
-    # Closeness to a word is measured from CLIP's origin where that is known, and else from the mean image.
-    offsets = np.zeros(len(vectors)) if subject.to_clip is None else -vectors @ reference.mean(0)
-    weights = np.zeros(len(vectors))
-    weights[usable] = pool.weights[usable] * familiarity(reference, vectors[usable], offsets[usable])
-    spread = _shape(reference)
-    if isinstance(subject.head, torch.nn.Linear):
-        # The directions in which the head tells its answers apart count as much as the images' own.
-        answers = subject.predictions if rows is None else subject.predictions[np.asarray(rows)]
-        answers = answers[:: -(-len(answers) // SAMPLE)]
-        spread += _shape(subject.head.weight.detach().cpu().numpy()[answers])
-    # A behaviour may have to drop a few words that are close to its prediction.
-    order = forward_selection(vectors, spread, (settings.size or LARGEST) + 16, weights)
+    order = np.flatnonzero(pool.weights)  # by frequency, since a list comes commonest first
+    if len(order) and settings.order != "frequency":
+        reference = subject.reference(rows)
+        reference, vectors = reference[:: -(-len(reference) // SAMPLE)], pool.concepts.vectors[order]
+        if settings.order == "strength":
+            order = order[_strongest_first(subject, reference, vectors)]
+        else:
+            answers = subject.predictions if rows is None else subject.predictions[np.asarray(rows)]
+            # A behaviour may have to drop a few words that are close to its prediction.
+            count = (settings.size or count) + 16
+            order = order[_forward(subject, reference, answers, vectors, pool.weights[order], count)]
     if len(order) < (settings.size or 1):
         raise ConxpError(
             f"Only {len(order)} of the {len(pool.concepts):,} words differ enough from the class names and "
             "from each other. Give more words, or a smaller --size."
         )
     return order
+
+
+def _strongest_first(subject: Subject, reference: np.ndarray, words: np.ndarray) -> np.ndarray:
+    """The paper's order, by mean absolute strength."""
+    centered = reference - (subject.center if subject.centered else reference.mean(0))
+    parts = np.split(subject.pulled_back(words), range(1024, len(words), 1024))
+    return np.argsort(np.concatenate([-np.abs(centered @ part.T).mean(0) for part in parts]), kind="stable")
+
+
+def _forward(
+    subject: Subject,
+    reference: np.ndarray,
+    answers: np.ndarray,
+    words: np.ndarray,
+    weights: np.ndarray,
+    count: int,
+) -> np.ndarray:
+    vectors, offsets = subject.pulled_back(words), np.zeros(len(words))
+    if subject.to_clip is not None:  # closeness to a word is measured from CLIP's origin
+        offsets = -vectors @ reference.mean(0) + (
+            0 if subject.clip_center is None else words @ subject.clip_center
+        )
+    spread = _shape(reference)
+    if isinstance(subject.head, torch.nn.Linear):
+        # The directions in which the head tells its answers apart count as much as the images' own.
+        spread += _shape(subject.head.weight.detach().cpu().numpy()[answers[:: -(-len(answers) // SAMPLE)]])
+    return forward_selection(vectors, spread, count, weights * familiarity(reference, vectors, offsets))
 
 
 def _shape(points: np.ndarray) -> np.ndarray:

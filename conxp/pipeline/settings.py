@@ -10,6 +10,8 @@ from conxp.errors import ConxpError, require_choice
 ERASERS = ("ortho", "splice", "leace")
 METHODS = ("xpenum", "naive", "xpsatenum")
 ENGINES = ("auto", "solver", "closed-form")
+ORDERS = ("forward", "strength", "frequency")
+MAPS_BACK = ("learned", "lstsq")
 
 
 @dataclass(frozen=True)
@@ -28,11 +30,29 @@ class Settings:
     seed: int = 0
     top: int = 10
     """How many explanations of each kind to keep as a behaviour's findings."""
+    order: str = "forward"
+    """How the pool is ordered before a vocabulary is cut from it."""
+    paper: bool = False
+    """Follow the paper wherever the defaults depart from it."""
+    map_back: str = "learned"
+    """With `paper`, the way back from CLIP's space to the model's features."""
+
+    @classmethod
+    def of(cls, **options: Any) -> Settings:
+        """The user's options; with `paper` among them, over the paper's."""
+        if options.get("map_back") and not options.get("paper"):
+            raise ConxpError("--map-back needs --paper. By default, nothing is mapped back.")
+        papers: dict[str, Any] = (
+            {"assume_monotone": True, "order": "strength"} if options.get("paper") else {}
+        )
+        return cls(**(papers | options))
 
     def __post_init__(self) -> None:
         require_choice("eraser", self.eraser, ERASERS)
         require_choice("method", self.method, METHODS)
         require_choice("engine", self.engine, ENGINES)
+        require_choice("order", self.order, ORDERS)
+        require_choice("map_back", self.map_back, MAPS_BACK)
         counts = {"size": self.size, "depth": self.depth, "top": self.top, "limit": self.limit}
         for name, count in counts.items():
             if count not in (None, "auto") and not (isinstance(count, int) and count > 0):
@@ -46,4 +66,5 @@ class Settings:
     def enumeration(self) -> dict[str, Any]:
         """The arguments for `explain_all`."""
         names = ("method", "engine", "limit", "depth", "time_limit", "assume_monotone", "seed")
-        return {name: getattr(self, name) for name in names}
+        strategy = "paper" if self.paper and self.assume_monotone else None
+        return {name: getattr(self, name) for name in names} | {"strategy": strategy}

@@ -60,6 +60,8 @@ def _manifest(run: Run) -> dict[str, Any]:
         "models": dict(subject.about),
         "settings": asdict(run.settings),
         "classes": subject.classes,
+        "head": _head_layers(subject.head),
+        "features": {"centered": subject.centered, "outside_reference": subject.outside_reference},
         "images": {
             "root": images.root and str(images.root),
             "classes": images.classes,
@@ -88,14 +90,34 @@ def _arrays(run: Run) -> Arrays:
         "features": subject.features,
         "extra_reference": subject.extra_reference,
         "to_clip": subject.to_clip,
+        "clip_center": subject.clip_center,
         "pool.vectors": pool.concepts.vectors,
         "pool.weights": pool.weights,
         "pool.near_class": pool.near_class,
         "pool.order": run.order,
+        "pool.quality": run.quality,
     }
-    if isinstance(subject.head, torch.nn.Linear):
+    if isinstance(subject.head, torch.nn.Module) and _head_layers(subject.head):
         arrays |= {f"head.{name}": value.cpu().numpy() for name, value in subject.head.state_dict().items()}
     return {name: array for name, array in arrays.items() if array is not None}
+
+
+def _head_layers(head: Head) -> list[str]:
+    """The kinds of its layers, if they are all linear or ReLU. Any other head is code, and is not saved."""
+    layers = list(head) if type(head) is torch.nn.Sequential else [head]
+    kinds = {torch.nn.Linear: "linear", torch.nn.ReLU: "relu"}
+    return [kinds[type(layer)] for layer in layers] if all(type(layer) in kinds for layer in layers) else []
+
+
+def _saved_head(layers: Sequence[str], arrays: Arrays) -> Head | None:
+    def linear(name: str) -> torch.nn.Linear:
+        bias = torch.tensor(arrays[f"{name}.bias"]) if f"{name}.bias" in arrays else None
+        return linear_head(torch.tensor(arrays[f"{name}.weight"]), bias)
+
+    if "head.weight" in arrays:
+        return linear("head")
+    built = [linear(f"head.{i}") if kind == "linear" else torch.nn.ReLU() for i, kind in enumerate(layers)]
+    return torch.nn.Sequential(*built) if built else None
 
 
 def _explanation_arrays(behaviors: Sequence[ExplainedBehavior]) -> Iterator[tuple[str, np.ndarray]]:
@@ -150,7 +172,7 @@ def load_run(
 ) -> Run:
     """Needs no model, image or network. `images` is the images' folder, if it has moved.
 
-    A head that is not linear is code, and so is not saved: pass it as `head` to use the run's oracles.
+    A head of anything but linear and ReLU layers is code, and is not saved: pass it as `head` to use oracles.
     """
     folder = Path(folder).expanduser()
     try:
@@ -166,6 +188,7 @@ def load_run(
             arrays["pool.order"],
             Settings(**manifest["settings"]),
             tuple(_behaviors(manifest["behaviors"], load(files[EXPLANATIONS]), _columns(files[RESULTS]))),
+            arrays.get("pool.quality"),
         )
     except ConxpError:
         raise
@@ -212,26 +235,23 @@ def _subject(
         Path(root) if root else None,
         skipped=about["skipped"],
     )
-    if "head.weight" in arrays:
-        bias = torch.tensor(arrays["head.bias"]) if "head.bias" in arrays else None
-        head = linear_head(torch.tensor(arrays["head.weight"]), bias)
     return Subject(
         images,
         arrays["features"],
-        head or _absent_head,
+        _saved_head(manifest.get("head", ()), arrays) or head or _absent_head,
         tuple(manifest["classes"]),
         tuple(about["outputs"]),
         np.array(table["prediction"], np.int64),
         arrays.get("to_clip"),
         arrays.get("extra_reference"),
         manifest["models"],
+        arrays.get("clip_center"),
+        **manifest.get("features", {}),
     )
 
 
 def _absent_head(features: torch.Tensor) -> torch.Tensor:
-    raise ConxpError(
-        "This run's head is not linear, so it was not saved. Pass it: load_run(folder, head=...)."
-    )
+    raise ConxpError("This run's head is code, so it was not saved. Pass it: load_run(folder, head=...).")
 
 
 def _behaviors(

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -39,6 +39,16 @@ class Subject:
     """float32[M, d]: the features of further images that belong to the reference set alone."""
     about: Mapping[str, Any] = field(default_factory=dict)
     """For the manifest, as JSON: at least `model`, `clip` and `preprocessing`."""
+    clip_center: np.ndarray | None = None
+    """float64[CLIP's d]: where the map to CLIP takes `center`."""
+    centered: bool = False
+    """The features are centred already, as the paper's are."""
+    outside_reference: bool = False
+    """The images are new ones, and the reference set is `extra_reference` alone."""
+
+    def noting(self, *notes: str, **facts: Any) -> Subject:
+        """With more lines for the user to read, and more facts for the manifest."""
+        return replace(self, about={**self.about, **facts, "notes": [*self.about.get("notes", ()), *notes]})
 
     @cached_property
     def labels(self) -> np.ndarray:
@@ -59,12 +69,16 @@ class Subject:
 
     def reference(self, rows: np.ndarray | Sequence[int] | None = None) -> np.ndarray:
         """The reference set's features; with `rows`, leaving out the run's other images."""
+        if self.outside_reference and self.extra_reference is not None:
+            return self.extra_reference
         own = self.features if rows is None else self.features[np.asarray(rows)]
         return own if self.extra_reference is None else np.concatenate([own, self.extra_reference])
 
     @cached_property
     def center(self) -> np.ndarray:
         """float64[d]: where every concept has strength 0."""
+        if self.centered:
+            return np.zeros(self.features.shape[1])
         return self.reference().mean(0, dtype=np.float64)
 
     def pulled_back(self, vectors: np.ndarray) -> np.ndarray:

@@ -6,6 +6,7 @@ from collections import Counter
 from typing import Any
 
 from conxp.analysis.histograms import Finding
+from conxp.pipeline.erasure import share_removed
 from conxp.pipeline.run import ExplainedBehavior, Run
 from conxp.pipeline.selection import ENOUGH_EXPLAINED
 
@@ -17,6 +18,7 @@ def summarize(run: Run) -> dict[str, Any]:
         **subject.about,
         "eraser": run.settings.eraser,
         "method": run.settings.method,
+        "paper": run.settings.paper,
         "classes": list(subject.classes),
         "images": len(subject.images),
         "accuracy": right / judged if judged else None,
@@ -34,6 +36,7 @@ def falls_short(run: Run, behavior: ExplainedBehavior) -> bool:
 
 
 def _behavior(run: Run, behavior: ExplainedBehavior) -> dict[str, Any]:
+    removed = share_removed(run.subject, run.concepts(behavior), run.settings)
     return {
         "name": behavior.name,
         "label": behavior.label,
@@ -46,6 +49,8 @@ def _behavior(run: Run, behavior: ExplainedBehavior) -> dict[str, Any]:
         "median_shortest_axp": behavior.median_shortest("axp"),
         "median_shortest_cxp": behavior.median_shortest("cxp"),
         "vocabulary": list(behavior.words),
+        "quality": None if run.quality is None else run.quality[behavior.vocabulary].tolist(),
+        "removed": None if removed is None else removed.tolist(),
         "vocabulary_capped": falls_short(run, behavior),
         "axps": [_finding(finding) for finding in behavior.axps],
         "cxps": [_finding(finding) for finding in behavior.cxps],

@@ -78,16 +78,20 @@ def fit_ridge(sources: np.ndarray, targets: np.ndarray) -> Ridge:
     return Ridge(*(t.numpy() for t in (matrix, source_mean, target_mean, y.T @ y, errors.T @ errors)))
 
 
+def require_enough_images(count: int) -> None:
+    if count < MIN_IMAGES:
+        raise ConxpError(
+            f"Learning what words mean to a model takes at least {MIN_IMAGES} different images, and there "
+            f"are {count}. {REMEDY}"
+        )
+
+
 def align(features: np.ndarray, clip_embeddings: np.ndarray) -> Ridge:
     """The map from features to CLIP's unit embeddings, or a refusal if these images cannot give one."""
     # A copy of an image would predict it when it is left out.
     _, first = np.unique(clip_embeddings @ np.cos(np.arange(clip_embeddings.shape[1])), return_index=True)
     features, clip_embeddings = features[np.sort(first)], clip_embeddings[np.sort(first)]
-    if len(features) < MIN_IMAGES:
-        raise ConxpError(
-            f"Learning what words mean to a model takes at least {MIN_IMAGES} different images, and there "
-            f"are {len(features)}. {REMEDY}"
-        )
+    require_enough_images(len(features))
     if clip_embeddings.var(0).sum() < MIN_SPREAD:
         raise ConxpError(f"The images look too much alike to CLIP for words to tell them apart. {REMEDY}")
     if not np.ptp(features, axis=0).any():

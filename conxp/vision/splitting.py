@@ -24,8 +24,8 @@ class Halves:
     encoder: Encoder
     head: nn.Module | None
     """A float64 copy, from [B, d] to logits. None for a backbone."""
-    layer: str
-    """The features are this layer's output, or, if it is the head itself, its input."""
+    width: int
+    """d, the number of features."""
 
 
 class _Call(NamedTuple):
@@ -78,7 +78,7 @@ def split(
     encoder = Encoder.of(_without(model, unused), preprocess, name, where)
     first_half = _FirstHalf(model, cut.name if cut else "", at_input=not layer and cut is not None)
     encoder = replace(encoder, load=lambda: (first_half, preprocess))
-    return Halves(encoder, _plain(head) if head and needs_head else None, cut.name if cut else "")
+    return Halves(encoder, _plain(head) if head and needs_head else None, features[0].numel())
 
 
 class _Reached(Exception):
@@ -89,8 +89,19 @@ class _FirstHalf(nn.Module):
     def __init__(self, model: nn.Module, layer: str, at_input: bool) -> None:
         super().__init__()
         self.model, self.layer, self.at_input = model, layer, at_input
+        self.channels_last = True
 
     def forward(self, batch: Tensor) -> Tensor:
+        """On a CPU, convolutions run faster with channels last, and on batches that fit the cache."""
+        if self.channels_last and batch.is_cpu and batch.ndim == 4:
+            try:
+                parts = batch.contiguous(memory_format=torch.channels_last).split(8)
+                return torch.cat([self._features(part) for part in parts])
+            except RuntimeError:  # the model takes a view that needs the usual layout
+                self.channels_last = False
+        return self._features(batch)
+
+    def _features(self, batch: Tensor) -> Tensor:
         def stop(module: nn.Module, inputs: tuple[Any, ...], *output: Any) -> None:
             raise _Reached(_tensor(output[0] if output else inputs[0]))
 

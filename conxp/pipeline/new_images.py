@@ -1,0 +1,94 @@
+"""New images against a saved run, whose centre, statistics, map and order of words stay as they were."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import torch
+
+from conxp.errors import ConxpError
+from conxp.pipeline.own_model import Source, open_model
+from conxp.pipeline.preparation import Inputs
+from conxp.pipeline.run import Run
+from conxp.pipeline.subject import Head, Subject, predict
+from conxp.vision.classes import find_class
+from conxp.vision.clip import load_clip
+from conxp.vision.concepts import unit
+from conxp.vision.embedding import embed
+from conxp.vision.encoders import Encoder
+from conxp.vision.images import ImageSet
+from conxp.vision.models import runs_code
+from conxp.vision.sources import load_images
+
+COMPARED = 256  # saved images on which a head that is loaded again must give the saved predictions
+
+
+def with_new_images(run: Run, inputs: Inputs, settings: dict[str, Any]) -> Run:
+    """The run with these images in place of its own, and no behaviours yet."""
+    old, source = run.subject, inputs.source
+    if run.settings.paper:
+        raise ConxpError("A run made with --paper cannot take new images. Use one made without it.")
+    fixed = {
+        name: getattr(inputs, name) for name in ("reference", "classes", "names", "prompts", "templates")
+    }
+    fixed |= {"features": source.features} | {name: settings.get(name) or None for name in ("paper", "order")}
+    if given := [name for name, value in fixed.items() if value is not None]:
+        raise ConxpError(f"The saved run decides {given[0]}, so --from does not take it.")
+
+    images = load_images(inputs.images)
+    encoder, head = _halves(old, source, images)
+    if encoder.fingerprint != old.about.get("fingerprint"):
+        raise ConxpError(
+            f"This is not the model of the run, {old.about['model']}: its weights or its preprocessing "
+            "differ. Give the same --model, --weights and --preprocess, or make a new run."
+        )
+    images, features = embed(images, encoder, device=inputs.device)
+    features = features if "source" in old.about else unit(features).astype(np.float32)
+    outputs = tuple(find_class(name, old.spellings) for name in images.classes)
+    subject = replace(
+        old,
+        images=images,
+        features=features,
+        head=head,
+        outputs=outputs,
+        predictions=predict(head, features),
+        extra_reference=old.reference(),
+        outside_reference=True,
+    )
+    return replace(run, subject=subject, settings=replace(run.settings, **settings), behaviors=())
+
+
+def _halves(old: Subject, given: Source, images: ImageSet) -> tuple[Encoder, Head]:
+    if "features" not in old.about:
+        if not given.is_zero_shot:
+            raise ConxpError("The run is of zero-shot CLIP, so --from takes no --model.")
+        return load_clip(old.about["clip"]).encoder, old.head
+    if "source" not in old.about:
+        raise ConxpError("The run was made from features alone, so there is no encoder for new images.")
+
+    saved = dict(old.about["source"])
+    # Importing is running code, which a file must never bring about.
+    if given.model is None and (not saved["model"] or runs_code(saved["model"])):
+        raise ConxpError(
+            f"A saved run imports no code. Name its model again: --model {saved['model'] or 'NAME'}."
+        )
+    if given.preprocess is None and ":" in (saved["preprocess"] or ""):
+        raise ConxpError(f"A saved run imports no code. Give --preprocess {saved['preprocess']} again.")
+    if isinstance(given.model, torch.nn.Module):
+        saved["weights"] = None
+    source = Source(**{name: getattr(given, name) or value for name, value in saved.items()})
+    _, encoder, head, _ = open_model(source, images)
+    if head is None:
+        return encoder, old.head
+    step = max(1, len(old.features) // COMPARED)
+    if encoder.fingerprint == old.about["fingerprint"] and not _same(head, old, step):
+        raise ConxpError(f"The head has changed since the run of {old.about['model']}. Make a new run.")
+    return encoder, head
+
+
+def _same(head: Head, old: Subject, step: int) -> bool:
+    if isinstance(head, torch.nn.Linear) and isinstance(old.head, torch.nn.Linear):
+        return torch.equal(head.weight, old.head.weight) and torch.equal(head.bias, old.head.bias)
+    return bool((predict(head, old.features[::step]) == old.predictions[::step]).all())

@@ -1,0 +1,163 @@
+"""A user's own classifier as a subject: its features, its head, and the map from those features to CLIP."""
+
+from __future__ import annotations
+
+import os
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from conxp.errors import ConxpError
+from conxp.oracles.logits import Head, as_affine, in_float64
+from conxp.pipeline.subject import Subject, predict
+from conxp.vision import progress
+from conxp.vision.classes import Names, class_names
+from conxp.vision.embedding import embed
+from conxp.vision.encoders import Encoder, Preprocess
+from conxp.vision.images import ImageSet
+from conxp.vision.inputs import choose_preprocessing, sample_batch
+from conxp.vision.models import Model, load_model
+from conxp.vision.outputs import Outputs, match_outputs, require_plausible_order
+from conxp.vision.probe import fit_probe
+from conxp.vision.splitting import linear_head, split, two_sided
+from conxp.vision.textfiles import Listing, read_list
+
+
+@dataclass(frozen=True, eq=False)
+class Source:
+    """How the user names a classifier. These are options of `explain_model`."""
+
+    model: Any
+    weights: str | os.PathLike[str] | None = None
+    layer: str | None = None
+    preprocess: Preprocess | str | None = None
+    probe: bool = False
+    features: Any = None
+    """The images' features, if the user has them already. `model` is then the head."""
+
+    @property
+    def is_zero_shot(self) -> bool:
+        """open_clip's names hold a slash and, unlike a library's prefix or a function, no colon before it."""
+        if not isinstance(self.model, str):
+            return self.model is None and self.features is None
+        prefix = self.model.partition(":")[0]
+        looks_like_clip = prefix in ("clip", "hf-hub", "local-dir") or "/" in prefix
+        return looks_like_clip and not os.path.isfile(self.model)
+
+
+@dataclass(frozen=True, eq=False)
+class Classifier:
+    """A model cut in two and matched to the data's classes, before any image is embedded."""
+
+    encoder: Encoder | None
+    """None where the user gave the features."""
+    head: Head | None
+    """None until the probe is fitted."""
+    matched: Outputs
+    classes: tuple[str, ...]
+    about: dict[str, Any]
+
+
+def open_classifier(
+    source: Source, images: ImageSet, classes: Listing | None = None, names: Names | None = None
+) -> Classifier:
+    given = () if classes is None else read_list(classes, phrases=True, distinct=False)
+    if source.features is None:
+        model, encoder, head, about = open_model(source, images)
+        width = about["features"]
+    else:
+        model, encoder, width = None, None, _features(source, len(images)).shape[1]
+        head = None if source.probe else _float64_head(source.model, width)
+        about = {"model": "a head on the features given", "preprocessing": "", "features": width}
+
+    if head is None:
+        if given:
+            raise ConxpError("A probe's classes are those of the images, so it takes no --classes.")
+        matched = Outputs(images.classes, tuple(range(len(images.classes))), "")
+    else:
+        count = head(torch.zeros(2, width, dtype=torch.float64)).reshape(2, -1).shape[1]
+        known = (model.classes, model.imagenet) if model else ((), False)
+        matched = match_outputs(count, images.classes, given, *known)
+    listed = list(matched.names)
+    for folder, output in zip(images.classes, matched.of_class, strict=True):
+        listed[output] = folder
+    return Classifier(encoder, head, matched, class_names(listed, names), about)
+
+
+def open_model(source: Source, images: ImageSet) -> tuple[Model, Encoder, Head | None, dict[str, Any]]:
+    """The model, its two halves, and what a saved run needs in order to find them again."""
+    model = load_model(source.model, source.weights, needs_head=not source.probe)
+    preprocess = choose_preprocessing(model, images, source.preprocess)
+    sample = sample_batch(images, preprocess)
+    halves = split(model.module, sample, preprocess, model.name, source.layer, needs_head=not source.probe)
+    weights = source.weights and os.path.abspath(Path(source.weights).expanduser())
+    title = model.name + (f" with the weights in {Path(weights).name}" if weights else "")
+    about = {
+        "model": title + ", under a linear probe" * source.probe,
+        "fingerprint": halves.encoder.fingerprint,
+        "preprocessing": halves.encoder.preprocessing or "none: the data set's tensors as they are",
+        "features": halves.width,
+        "source": {
+            "model": source.model if isinstance(source.model, str) else None,
+            "weights": weights,
+            "layer": source.layer,
+            "preprocess": source.preprocess if isinstance(source.preprocess, str) else None,
+            "probe": source.probe,
+        },
+    }
+    progress.note(f"Preprocessing: {about['preprocessing']}")
+    return model, halves.encoder, halves.head, about
+
+
+def classify(
+    classifier: Classifier, source: Source, images: ImageSet, seed: int = 0, device: str | None = None
+) -> Subject:
+    """The subject, still without its map to CLIP. Its accuracy is shown at once, in case of a mismatch."""
+    if classifier.encoder:
+        images, features = embed(images, classifier.encoder, device=device)
+    else:
+        features = _features(source, len(images))
+    head, about = classifier.head, classifier.about
+    notes = [f"Preprocessing: {about['preprocessing']}"] * bool(about["preprocessing"])
+    if head is None:
+        head, unseen = fit_probe(images, features, seed)
+        splits = np.where(unseen & images.held_out, "test", "train")
+        images = replace(images, splits=tuple(splits.tolist()))
+        notes.append("The behaviours and the accuracy come from images that the probe was not fitted on.")
+    else:
+        notes.append(f"Outputs: {len(classifier.classes):,}, named by {classifier.matched.source}.")
+
+    outputs, predictions = classifier.matched.of_class, predict(head, features)
+    about = about | {"notes": notes}
+    subject = Subject(images, features, head, classifier.classes, outputs, predictions, about=about)
+    require_plausible_order(classifier.matched, subject.labels, predictions)
+    right, judged = subject.accuracy
+    if judged:
+        progress.note(f"Accuracy: {right / judged:.1%} on {judged:,} images")
+    return subject
+
+
+def _features(source: Source, count: int) -> np.ndarray:
+    if source.weights or source.layer or source.preprocess:
+        raise ConxpError("With features there is no encoder, so weights, layer and preprocess do not apply.")
+    features = torch.as_tensor(source.features).detach().float().cpu().numpy().copy()
+    if features.ndim != 2 or len(features) != count:
+        raise ConxpError(
+            f"features must hold one row for each of the {count:,} readable images, in their order, but "
+            f"has the shape {list(features.shape)}."
+        )
+    if not (finite := np.isfinite(features).all(1)).all():
+        raise ConxpError(f"Row {finite.argmin()} of features holds NaN or infinity.")
+    return features
+
+
+def _float64_head(head: Any, width: int) -> Head:
+    if not callable(head):
+        raise ConxpError("With features, the model is their head: a module or a function that gives logits.")
+    sample = torch.zeros(2, width, dtype=torch.float64)
+    if affine := as_affine(head, sample):
+        return two_sided(linear_head(*affine))
+    return in_float64(head, sample)

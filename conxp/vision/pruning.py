@@ -1,0 +1,31 @@
+"""From a base word list to the intermediate vocabulary of the paper's Appendix E."""
+
+from __future__ import annotations
+
+import os
+import re
+
+import numpy as np
+
+from conxp.vision.concepts import unit
+from conxp.vision.textfiles import Listing, fold, read_list, read_text
+
+SIMILAR = 0.9
+"""The cosine between text embeddings, not centred, above which two words count as one."""
+CORE_WORDNET_LINE = re.compile(r"^\s*[anvr] \[[^\]]*%[^\]]*\] \[([^\]]+)\]", re.MULTILINE)
+ROWS_PER_STEP = 1024
+
+
+def read_lexicon(source: Listing) -> set[str]:
+    """The folded words of a plain list, or of Core WordNet as Princeton publishes it."""
+    senses = CORE_WORDNET_LINE.findall(read_text(source)) if isinstance(source, str | os.PathLike) else []
+    return set(map(fold, senses or read_list(source)))
+
+
+def near_duplicates(text_embeddings: np.ndarray, threshold: float = SIMILAR) -> np.ndarray:
+    """bool[n]: the word is too similar to one before it, which in a list by frequency is the commoner."""
+    units, flags = unit(text_embeddings), []
+    for start in range(0, len(units), ROWS_PER_STEP):
+        end = start + ROWS_PER_STEP
+        flags.append(np.tril(units[start:end] @ units[:end].T > threshold, start - 1).any(1))
+    return np.concatenate(flags)
