@@ -66,9 +66,8 @@ def main():
     print(f"  which is {ours / bare:.2f} times the bare model's, and {ours / tuned:.2f} times with oneDNN")
     command("explain", arguments.images)  # fills the cache
     with tempfile.TemporaryDirectory() as folder:
-        print(
-            f"Second run, every behaviour, saved: {command('explain', arguments.images, '--out', folder):.1f} s"
-        )
+        again = command("explain", arguments.images, "--out", folder)
+    print(f"Second run, every behaviour, saved: {again:.1f} s")
     print(f"conxp --help: {min(command('--help') for _ in range(5)):.2f} s")
 
 

@@ -51,9 +51,8 @@ def main():
         print(f"\nAt least {ENOUGH_EXPLAINED:.0%} explained, with a median shortest AXp of at most {SHORT}:")
         for name, passed in met.items():
             classes, mistakes = np.array(passed)[correct], np.array(passed)[~correct]
-            print(
-                f"  {name}: {classes.sum()} of {len(classes)} classes, {mistakes.sum()} of {len(mistakes)} confusions"
-            )
+            print(f"  {name}: {classes.sum()} of {len(classes)} classes", end=", ")
+            print(f"{mistakes.sum()} of {len(mistakes)} confusions")
         print("Words:", ", ".join(run.pool.concepts.take(run.order[:SMALLEST]).words))
 
 

@@ -195,4 +195,4 @@ def _effect(
     flipped = after != np.asarray(oracles.predictions)
     counts = np.bincount(after[flipped], minlength=1)
     corrected = int((after == labels)[flipped].sum()) if (labels >= 0).any() else None
-    return int(flipped.sum()), classes[counts.argmax()], int(counts.max()), corrected
+    return int(flipped.sum()), classes[int(counts.argmax())], int(counts.max()), corrected

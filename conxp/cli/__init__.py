@@ -3,6 +3,7 @@
 Each command is a module with a function `command`, which imports the library only once it is called.
 """
 
+import io
 import sys
 from importlib import import_module
 
@@ -33,14 +34,20 @@ def _print_version(asked: bool) -> None:
 
 @app.callback(context_settings={"help_option_names": ["-h", "--help"]})
 def _root(
+    context: typer.Context,
     version: bool = typer.Option(
         False, "--version", callback=_print_version, is_eager=True, help="Show the version."
     ),
 ) -> None:
     """Explain an image classifier's behaviour in words, with proof."""
+    from conxp.vision.progress import showing
+
+    context.with_resource(showing())
 
 
 def main(arguments: list[str] | None = None) -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a class's name must not crash an ASCII terminal
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         app(arguments, prog_name="conxp")
     except ConxpError as error:

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from conxp.pipeline.run import ExplainedBehavior, Run
 
 PIPED_WIDTH = 110
+LONGEST_SHOWN = 8
 FEW_IMAGES = 20
 """Below this, a share is shown as a count."""
 MEANINGS = {
@@ -137,8 +138,15 @@ def _table(findings: Sequence[Finding], behavior: ExplainedBehavior) -> Table:
     for finding in findings:
         counts = [finding.covered] + [finding.flipped or 0] * contrastive + [finding.corrected or 0] * fixable
         cells = [share(count, finding.images) for count in counts] + [finding.becomes or ""] * contrastive
-        table.add_row(text(str(finding), "cyan"), *map(text, cells), finding.guarantee)
+        table.add_row(text(_abridged(finding), "cyan"), *map(text, cells), finding.guarantee)
     return table
+
+
+def _abridged(finding: Finding) -> str:
+    words = finding.signed_words
+    if len(words) <= LONGEST_SHOWN + 1:
+        return str(finding)
+    return f"{', '.join(words[:LONGEST_SHOWN])} and {len(words) - LONGEST_SHOWN} more"
 
 
 def _print_vocabulary(out: Console, behaviors: Sequence[ExplainedBehavior], most: int = 128) -> None:

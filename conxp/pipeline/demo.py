@@ -12,7 +12,7 @@ from PIL import Image
 from conxp.pipeline.explain import explain_model
 from conxp.pipeline.run import Run
 from conxp.vision import progress
-from conxp.vision.cache import cache_folder, write_cached
+from conxp.vision.cache import cache_folder, digest, write_cached
 from conxp.vision.pictures import as_picture
 
 # Each class, and the public-domain or CC0 photograph in scikit-image that its crops are cut from.
@@ -20,11 +20,12 @@ PHOTOGRAPHS = {
     "astronaut": "astronaut",
     "cat": "chelsea",
     "coffee": "coffee",
-    "coins": "coins",
     "photographer": "camera",
     "rocket": "rocket",
 }
-CROPS = 40
+CROPS = 60
+SIDES = 0.15, 0.5
+"""As shares of the photograph's. Crops this small cause the model some honest mistakes."""
 DESCRIPTION = (
     f"The images are {CROPS} random crops from each of {len(PHOTOGRAPHS)} photographs that ship with "
     "scikit-image. A crop is labelled with its photograph's subject, even where it misses the subject."
@@ -35,14 +36,19 @@ def demo_images() -> Path:
     """The folder of crops, which are the same every time."""
     from skimage import data
 
-    folder, random = cache_folder() / "demo-1", np.random.RandomState(0)
+    folder, random = (
+        cache_folder() / "demo" / digest(PHOTOGRAPHS, CROPS, SIDES).hex()[:8],
+        np.random.RandomState(0),
+    )
     for name, source in PHOTOGRAPHS.items():
         photograph = as_picture(getattr(data, source)())
         for index in range(CROPS):
-            side = int(min(photograph.size) * random.uniform(0.3, 0.8))
+            side = int(min(photograph.size) * random.uniform(*SIDES))
             left, top = (random.randint(length - side) for length in photograph.size)
-            if not (path := folder / name / f"{index:02}.png").exists():
-                write_cached(path, _png(photograph.crop((left, top, left + side, top + side))))
+            path = folder / name / f"{index:02}.png"
+            content = _png(photograph.crop((left, top, left + side, top + side)))
+            if not path.exists() or path.read_bytes() != content:
+                write_cached(path, content)
     return folder
 
 
@@ -56,4 +62,5 @@ def run_demo(**options: Any) -> Run:
     """Takes the options of `explain_model`."""
     with progress.showing(options.get("progress", False)):
         progress.note(DESCRIPTION)
-    return explain_model(None, demo_images(), **({"confusions": 2, "top": 3} | options))
+    brief: dict[str, Any] = {"confusions": 1, "top": 2}
+    return explain_model(None, demo_images(), **(brief | options))

@@ -63,6 +63,11 @@ class VectorCache:
         if time.monotonic() - self._saved_at > SECONDS_PER_SHARD:
             self._save()
 
+    def clear(self) -> None:
+        self.vectors.clear()
+        for shard in self.folder.glob("*.safetensors"):
+            shard.unlink(missing_ok=True)
+
     def _save(self) -> None:
         keys, self._unsaved, self._saved_at = self._unsaved, [], time.monotonic()
         if not keys:

@@ -51,7 +51,8 @@ def _pairs(names: Names | None) -> list[tuple[str, str]]:
 def _with_imagenet_names(ids: Sequence[str]) -> list[str]:
     from timm.data import ImageNetInfo
 
-    known = ImageNetInfo().label_descriptions(as_dict=True)
+    info = ImageNetInfo()
+    known = dict(zip(info.label_names(), info.label_descriptions(), strict=True))
     return [known.get(wordnet_id, wordnet_id).split(",")[0].lower() for wordnet_id in ids]
 
 
@@ -65,11 +66,11 @@ def match_class(name: str, spellings: Mapping[str, int]) -> int | None:
 def find_class(name: str, spellings: Mapping[str, int]) -> int:
     if (index := match_class(name, spellings)) is not None:
         return index
-    first = list({i: spelling for spelling, i in reversed(spellings.items())}.values())[::-1]
-    by_fold = {fold(spelling): spelling for spelling in reversed(list(spellings))}
+    known = {index: spelling for spelling, index in spellings.items()}.values()
+    by_fold = {fold(spelling): spelling for spelling in spellings}
     close = difflib.get_close_matches(fold(name), by_fold, n=1)
     hint = f" Did you mean {by_fold[close[0]]!r}?" if close else ""
-    listed = ", ".join(sorted(first)[:20]) + f" and {len(first) - 20:,} more" * (len(first) > 20)
+    listed = ", ".join(sorted(known)[:20]) + f" and {len(known) - 20:,} more" * (len(known) > 20)
     raise ConxpError(f"There is no class {name!r}.{hint} The classes are: {listed or 'none'}.")
 
 

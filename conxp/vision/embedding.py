@@ -13,12 +13,14 @@ from torch import Tensor, nn
 from conxp.errors import ConxpError
 from conxp.vision import progress
 from conxp.vision.cache import VectorCache
-from conxp.vision.encoders import Encoder, Preprocess, default_device, evaluating
+from conxp.vision.encoders import Encoder, Preprocess, evaluating, find_device
 from conxp.vision.images import ImageSet
 from conxp.vision.pictures import UnreadableImage
 
 # The number rises whenever `pictures` decodes a file differently.
 CACHE_KIND = "images-1"
+AGREEMENT = 3e-3
+"""The relative difference that rounding can cause between one device and another."""
 
 
 class Embedded(NamedTuple):
@@ -32,8 +34,11 @@ def embed(
     images: ImageSet, encoder: Encoder, *, device: torch.device | str | None = None, batch_size: int = 32
 ) -> Embedded:
     """Each image is encoded once, ever: the cache knows it by its content and the encoder's fingerprint."""
+    where = find_device(device)
     unreadable: dict[bytes, str] = {}
     with VectorCache(CACHE_KIND, encoder.fingerprint, images.keys) as cache:
+        if encoder.at_hand and not _agrees(images, encoder, cache.vectors, where):
+            cache.clear()
         missing = {key: row for row, key in enumerate(images.keys) if key not in cache.vectors}
         # A damaged file is never cached, and must not cost every later run the loading of the model.
         for key, row in list(missing.items()):
@@ -45,7 +50,6 @@ def embed(
                 del missing[key]
         if missing:
             module, preprocess = encoder.load()
-            where = torch.device(device or default_device())
             batches = _batches(images, list(missing.values()), preprocess, batch_size, unreadable)
             title = f"Embedding images with {encoder.name}"
             with evaluating(module, where), progress.bar(title, len(missing)) as advance:
@@ -60,6 +64,19 @@ def embed(
                     advance(len(rows))
     images = images.skipping({row: unreadable[k] for row, k in enumerate(images.keys) if k in unreadable})
     return Embedded(images, np.stack([cache.vectors[key] for key in images.keys]))
+
+
+def _agrees(
+    images: ImageSet, encoder: Encoder, cached: dict[bytes, np.ndarray], device: torch.device
+) -> bool:
+    """No fingerprint sees every change to a user's code, so one cached image is encoded again."""
+    rows = [row for row, key in enumerate(images.keys) if key in cached][:1]
+    module, preprocess = encoder.load()
+    with evaluating(module, device):
+        for _, batch in _batches(images, rows, preprocess, 1, {}):
+            fresh, old = _forward(module, batch.to(device))[0], cached[images.keys[rows[0]]]
+            return fresh.shape == old.shape and np.linalg.norm(fresh - old) <= AGREEMENT * np.linalg.norm(old)
+    return True
 
 
 def _forward(module: nn.Module, batch: Tensor) -> np.ndarray:

@@ -15,6 +15,8 @@ from PIL import Image
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
+from conxp.errors import ConxpError
+
 Preprocess = Callable[[Image.Image], Tensor]
 
 
@@ -26,13 +28,16 @@ class Encoder:
     """In words, for people."""
     load: Callable[[], tuple[nn.Module, Preprocess | None]]
     """Called only if an image is not cached. With no preprocessing, a data set's tensors go straight in."""
+    at_hand: bool = False
+    """The module is in memory, so the cache can be checked against it for next to nothing."""
 
     @classmethod
     def of(cls, module: nn.Module, preprocess: Preprocess | None, name: str, variant: str = "") -> Encoder:
         """`variant` is whatever else decides the output, such as the layer at which a hook reads it."""
         steps = getattr(preprocess, "transforms", [preprocess] if preprocess else [])
         described = ", ".join(" ".join(_without_addresses(step).split()) for step in steps)
-        return cls(name, fingerprint(module, preprocess, variant), described, lambda: (module, preprocess))
+        mark = fingerprint(module, preprocess, variant)
+        return cls(name, mark, described, lambda: (module, preprocess), at_hand=True)
 
 
 def fingerprint(module: nn.Module, preprocess: Preprocess | None = None, variant: str = "") -> str:
@@ -69,6 +74,15 @@ def _without_addresses(thing: object) -> str:
 
 def default_device() -> torch.device:
     return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+
+
+def find_device(name: torch.device | str | None) -> torch.device:
+    try:
+        return torch.empty(0, device=name).device if name else default_device()
+    except (RuntimeError, AssertionError, ImportError) as error:
+        raise ConxpError(
+            f"The device {str(name)!r} is not available here. Use 'cpu', or 'cuda' on a GPU."
+        ) from error
 
 
 class _OneDnnLinear(TorchFunctionMode):

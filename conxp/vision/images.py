@@ -45,9 +45,10 @@ class ImageSet:
 
     @property
     def held_out(self) -> np.ndarray:
-        """bool[N]: the validation and test images, or all if there are none."""
-        held_out = np.isin(self.splits, HELD_OUT_SPLITS)
-        return held_out if held_out.any() else ~held_out
+        """bool[N]: the validation and test images. All, if there are none or only the rest have labels."""
+        held_out, labelled = np.isin(self.splits, HELD_OUT_SPLITS), self.labels != UNLABELLED
+        usable = held_out & labelled if labelled.any() else held_out
+        return held_out if usable.any() else np.ones(len(self), bool)
 
     def item(self, row: int) -> Any:
         """The file's path, or the image as the data set gives it."""
@@ -66,7 +67,8 @@ class ImageSet:
             self.open(row)
 
     def take(self, rows: Sequence[int] | np.ndarray) -> ImageSet:
-        names, splits, keys = (tuple(of[i] for i in rows) for of in (self.names, self.splits, self.keys))
+        names, splits = tuple(self.names[i] for i in rows), tuple(self.splits[i] for i in rows)
+        keys = tuple(self.keys[i] for i in rows)
         return replace(self, names=names, labels=self.labels[np.asarray(rows, int)], splits=splits, keys=keys)
 
     def skipping(self, reasons: Mapping[int, str]) -> ImageSet:

@@ -6,6 +6,7 @@ import copy
 import hashlib
 import os
 import unicodedata
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -150,13 +151,14 @@ def _file_key(path: str) -> bytes:
 
 def _number(labels: Sequence[str]) -> tuple[np.ndarray, tuple[str, ...]]:
     """Classes in torchvision's order. Spellings that differ only in case or spacing are one class."""
-    spellings = sorted({label for label in labels if label})
-    first: dict[str, str] = {}
-    for spelling in spellings:
-        first.setdefault(fold(spelling), tidy(spelling))
-    index = {name: i for i, name in enumerate(first)}
+    spellings = Counter(filter(None, labels))
+    commonest: dict[str, str] = {}
+    for spelling, _ in spellings.most_common():
+        commonest.setdefault(fold(spelling), tidy(spelling))
+    classes = tuple(sorted(commonest.values()))
+    index = {fold(name): i for i, name in enumerate(classes)}
     number = {"": UNLABELLED} | {spelling: index[fold(spelling)] for spelling in spellings}
-    return np.array([number[label] for label in labels], np.int64), tuple(first.values())
+    return np.array([number[label] for label in labels], np.int64), classes
 
 
 def _from_dataset(dataset: Any) -> ImageSet:

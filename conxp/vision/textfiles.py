@@ -5,12 +5,14 @@ from __future__ import annotations
 import csv
 import io
 import os
+import re
 import unicodedata
 from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
 from conxp.errors import ConxpError
+from conxp.vision import progress
 
 MAX_BYTES = 256 * 2**20
 SEPARATORS = ",;\t|"
@@ -18,6 +20,9 @@ SEPARATORS = ",;\t|"
 HEADINGS = frozenset(
     {"concept", "concepts", "word", "words", "term", "terms", "vocabulary", "template", "templates"}
     | {"class", "classes", "class name", "class names", "label", "labels", "name", "names"}
+)
+TITLE = re.compile(
+    r"^[^{]*(:$|\b(concepts|words|vocabulary|classes|labels|templates|prompts|list)\b[^{]*$)", re.I
 )
 
 Listing = str | os.PathLike[str] | Iterable[str]
@@ -36,7 +41,8 @@ def tidy(text: str) -> str:
 
 def fold(text: str) -> str:
     """What two spellings of one name have in common."""
-    return tidy(text.replace("_", " ").replace("-", " ")).casefold()
+    plain = unicodedata.normalize("NFKC", text).replace("_", " ").replace("-", " ")
+    return tidy(plain).casefold().removesuffix(".") or text
 
 
 def read_text(path: str | os.PathLike[str]) -> str:
@@ -78,14 +84,20 @@ def _listed_in(path: str | os.PathLike[str], phrases: bool) -> list[str]:
     headings = [i for i, (_, line) in enumerate(lines[:4]) if fold(line.strip('":')) in HEADINGS]
     # Below a title, a heading stands apart from it. In an unbroken list, "label" is a word like any other.
     if headings and (headings[0] == 0 or lines[headings[0]][0] > lines[0][0] + headings[0]):
-        lines = lines[headings[0] + 1 :]
-    elif lines and lines[0][1].endswith(":"):
-        lines = lines[1:]
+        above = headings[0] + 1
+    else:
+        above = int(len(lines) > 1 and bool(TITLE.search(lines[0][1])))
+    for _, line in lines[:above]:
+        progress.note(f"{path}: taking {line!r} as a title.")
+    lines = lines[above:]
     items = []
     for number, line in lines:
         separators = ";\t" if phrases and (len(lines) > 1 or "{" in line) else ",;\t"
         separator = max(separators, key=line.count)
-        cells = [tidy(cell) for cell in _cells(path, [line], separator)[0][1] if cell.strip()]
+        # Quotes inside a lone item are part of it.
+        plain = separator not in line and not (line[0] == line[-1] == '"')
+        cells = [tidy(cell) for cell in ([line] if plain else _cells(path, [line], separator)[0][1])]
+        cells = list(filter(None, cells))
         if len(cells) > 1 and len(lines) > 1:
             raise ConxpError(f"{path}, line {number}, holds several items: {line!r}. Give one to a line.")
         items += cells
@@ -131,6 +143,8 @@ def _rows(path: object, lines: list[str], top: int, separator: str, header: list
         cells = [cell.strip() for cell in raw]
         if not any(cells) or raw == titles or (cells[0].startswith("#") and not any(cells[1:])):
             continue
+        if any("\n" in cell and separator in cell for cell in raw[-1:]) and number == len(lines) - top:
+            raise ConxpError(f"{path} has a quote that is never closed, at {cells[-1][:40]!r}.")
         if any(cells[len(header) :]):
             raise ConxpError(
                 f"{path}, line {top + number}, has more cells than the header. "
@@ -146,7 +160,9 @@ def _rows(path: object, lines: list[str], top: int, separator: str, header: list
 
 
 def _lines(text: str) -> list[tuple[int, str]]:
-    return list(enumerate(text.split("\n"), 1))
+    return [
+        (number, "" if line.startswith("```") else line) for number, line in enumerate(text.split("\n"), 1)
+    ]
 
 
 def _cells(path: object, lines: list[str], separator: str) -> list[tuple[int, list[str]]]:

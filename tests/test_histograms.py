@@ -1,0 +1,115 @@
+from collections import Counter
+from itertools import combinations
+
+import numpy as np
+import pytest
+import torch
+
+import conxp
+from conxp import ConxpError
+from conxp.analysis import histograms
+from conxp.analysis.behaviors import behavior_of, select_behaviors
+from conxp.analysis.histograms import histogram, top_findings
+
+N, WORDS, CLASSES = 5, list("abcde"), ["ant", "bee", "cow"]
+SETS = [frozenset(members) for size in range(N + 1) for members in combinations(range(N), size)]
+
+
+@pytest.fixture(scope="module")
+def problem():
+    """The concepts are the first axes, so erasing one zeroes a coordinate."""
+    torch.manual_seed(0)
+    points, head = torch.randn(60, N + 1, dtype=torch.float64), torch.nn.Linear(N + 1, 3).double()
+    points[:9, 0] = 0
+
+    def answer(point, erased):
+        return int(head(point * torch.tensor([j not in erased for j in range(N + 1)])).argmax())
+
+    answers = [{erased: answer(point, erased) for erased in SETS} for point in points]
+    return conxp.head_oracles(points, torch.eye(N + 1)[:N], head), points[:, :N].sign().numpy(), answers
+
+
+def by_definition(answers, signs, kind):
+    counts = Counter()
+    for answer, sign in zip(answers, signs, strict=True):
+        flips = [erased for erased in SETS if answer[erased] != answer[frozenset()]]
+        weak = flips if kind == "cxp" else [kept for kept in SETS if all(kept & erased for erased in flips)]
+        minimal = [sorted(members) for members in weak if not any(other < members for other in weak)]
+        counts.update((tuple(members), tuple(sign[members])) for members in minimal)
+    return counts
+
+
+@pytest.mark.parametrize("kind", ["axp", "cxp"])
+def test_histograms_count_as_the_definition_does(problem, kind):
+    oracles, signs, answers = problem
+    found = histogram(conxp.explain_all(oracles, limit=None), signs, kind)
+    rows = zip(found.members(), found.signs(), found.counts, strict=True)
+    assert {(tuple(np.flatnonzero(m)), tuple(s[m])): c for m, s, c in rows} == by_definition(
+        answers, signs, kind
+    )
+    assert (np.diff(found.counts) <= 0).all()
+
+
+def test_rows_whose_hashes_collide_stay_apart():
+    def mixed(value):
+        value = value * 0x9E3779B97F4A7C15 % 2**64
+        return value ^ value >> 29
+
+    rows = np.array([[1, mixed(1)], [2, mixed(2)], [1, mixed(1)]], np.uint64)
+    assert sorted(histograms._distinct(rows)[1]) == [1, 2]
+
+
+@pytest.mark.parametrize("kind", ["axp", "cxp"])
+@pytest.mark.parametrize("limit", [2, None])
+def test_coverage_and_flips_hold_whatever_the_limit(problem, kind, limit):
+    oracles, signs, answers = problem
+    labels, truth = np.arange(60) % 3, by_definition(answers, signs, kind)
+    results = conxp.explain_all(oracles, limit=limit)
+    findings = top_findings(oracles, results, signs, kind, words=WORDS, classes=CLASSES, labels=labels, top=8)
+    assert [f.covered for f in findings] == [truth[f.concepts, f.signs] for f in findings]
+    assert {f.guarantee for f in findings} == {"proved"}
+    if limit is None:
+        assert [f.covered for f in findings] == sorted(c for (m, _), c in truth.items() if m)[::-1][:8]
+    for finding in findings if kind == "cxp" else ():
+        after = np.array([answer[frozenset(finding.concepts)] for answer in answers])
+        flipped = after != [answer[frozenset()] for answer in answers]
+        assert finding.flips == flipped.mean() >= finding.coverage
+        assert finding.corrected == (flipped & (after == labels)).sum()
+        assert finding.became == max(Counter(after[flipped]).values())
+        assert finding.became == (after[flipped] == CLASSES.index(finding.becomes)).sum()
+
+
+def test_a_tie_goes_to_the_rival():
+    head = torch.nn.Linear(2, 2, bias=False)
+    head.weight.data = torch.eye(2)
+    oracles = conxp.head_oracles(torch.tensor([[1.0, 0.0]]), torch.eye(2), head)
+    assert histograms.after_erasing(oracles, np.array([True, False])).tolist() == [1]
+
+
+LABELS, PREDICTIONS = np.array([0, 0, 0, 1, 1, 1, 2, -1]), np.array([0, 0, 1, 0, 0, 1, 2, 2])
+
+
+def selected(labels=LABELS, **filters):
+    behaviors = select_behaviors(labels, PREDICTIONS, CLASSES, np.ones(8, bool), **filters)
+    return [(b.label, b.predicted, b.rows.tolist()) for b in behaviors]
+
+
+def test_choosing_behaviours():
+    mistakes = [("bee", "ant", [3, 4]), ("ant", "bee", [2])]
+    correct = [("ant", "ant", [0, 1]), ("bee", "bee", [5]), ("cow", "cow", [6])]
+    assert selected() == mistakes + correct
+    assert selected(correct=True) == correct
+    assert selected(wrong=True, confusions=1) == mistakes[:1]
+    assert selected(label=0) == [mistakes[1], correct[0]]
+    assert selected(label=1, predicted=0) == selected(predicted=0, wrong=True) == mistakes[:1]
+    assert selected(np.full(8, -1), predicted=2) == [(None, "cow", [6, 7])]
+    assert behavior_of(LABELS == 1, LABELS, PREDICTIONS, CLASSES).predicted is None
+
+
+def test_an_empty_behaviour_shows_the_confusions_that_exist():
+    with pytest.raises(
+        ConxpError, match=r"No image of 'ant' is classified as 'cow'.*ant as bee \(1\), bee as"
+    ):
+        selected(label=0, predicted=2)
+    with pytest.raises(ConxpError, match="no labels"):
+        selected(np.full(8, -1), wrong=True)
