@@ -13,6 +13,7 @@ from torch import nn
 
 from conxp.errors import ConxpError
 from conxp.vision.checkpoints import load_weights
+from conxp.vision.classes import class_names
 from conxp.vision.encoders import evaluating
 from conxp.vision.models import load_model
 from conxp.vision.outputs import match_outputs, require_plausible_order
@@ -252,7 +253,7 @@ def test_preprocessing_can_be_overridden_in_part():
 def test_wordnet_folders_find_their_outputs_among_all_thousand():
     outputs = match_outputs(1000, ["n03417042", "n01440764", "golf_ball"], imagenet=True)
     assert outputs.of_class == (569, 0, 574)
-    assert (len(set(outputs.names)), outputs.names[569]) == (1000, "garbage truck")
+    assert (len(set(class_names(outputs.names))), outputs.names[569]) == (1000, "garbage truck")
 
 
 def test_outputs_follow_the_users_list_and_then_the_models():

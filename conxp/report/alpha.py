@@ -6,7 +6,7 @@ import io
 from typing import TYPE_CHECKING
 
 from matplotlib.figure import Figure
-from matplotlib.ticker import PercentFormatter, ScalarFormatter
+from matplotlib.ticker import PercentFormatter
 
 if TYPE_CHECKING:
     from conxp.pipeline.sizing import VocabularyStudy
@@ -22,7 +22,7 @@ def alpha_plot(study: VocabularyStudy, file_format: str = "png") -> bytes:
             list(curve.alphas), list(curve.alphas.values()), marker=marker, ms=3, label=f"{eraser}: {verdict}"
         )
     axes.set_xscale("log", base=2)
-    axes.xaxis.set_major_formatter(ScalarFormatter())
+    axes.xaxis.set_major_formatter("{x:.0f}")
     axes.yaxis.set_major_formatter(PercentFormatter(1))
     axes.set(
         xlabel=f"Words, in {study.order} order", ylabel="Answers changed by erasing them all", ylim=(0, 1.02)

@@ -89,9 +89,9 @@ def _imagenet_names(count: int) -> list[list[str]]:
         return []
     info = ImageNetInfo(subset)
     synonyms = [info.index_to_description(i).split(", ") for i in range(count)]
-    uses = Counter(names[0] for names in synonyms)
+    uses = Counter(fold(names[0]) for names in synonyms)
     return [
-        [names[0] if uses[names[0]] == 1 else f"{names[0]} {wnid}", wnid, ", ".join(names), *names]
+        [names[0] if uses[fold(names[0])] == 1 else f"{names[0]} {wnid}", wnid, ", ".join(names), *names]
         for wnid, names in zip(info.label_names(), synonyms, strict=True)
     ]
 
