@@ -144,7 +144,7 @@ def _create(name: str, stamp: str) -> tuple[Any, Any, Any]:
     # open_clip only warns when the weights were trained with another activation than the architecture's.
     quick_gelu = bool(weights and config.get("quick_gelu"))
     disabled = logging.root.manager.disable
-    logging.disable(logging.WARNING)
+    logging.disable(logging.ERROR)
     try:
         model, _, preprocess = open_clip.create_model_and_transforms(
             architecture, weights, force_quick_gelu=quick_gelu, require_pretrained=True
