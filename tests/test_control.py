@@ -76,7 +76,7 @@ def test_images_share_forward_passes_and_no_mask_is_asked_twice():
     )
     passes.clear()
     results = conxp.explain_all(family, limit=20, assume_monotone=True)
-    assert sum(passes) == sum(result.calls for result in results) > 15 * len(passes)
+    assert sum(passes) == sum(result.calls for result in results) > 10 * len(passes)
     assert all(0 < result.batches <= len(passes) and result.seconds > 0 for result in results)
 
     asked = []

@@ -34,9 +34,11 @@ class Checks:
         if (yield from self.flips(0)):
             self.found.add("cxp", 0, self.code)
             return False
-        if self.steered:
-            self.slopes = yield from Slopes.measure(self.n)
         return True
+
+    def steer(self) -> Task[None]:
+        if self.steered and self.slopes is None:
+            self.slopes = yield from Slopes.measure(self.n)
 
     def flips(self, erased: int) -> Task[bool]:
         """The oracle's own answer for erasing exactly these."""
@@ -68,6 +70,7 @@ class Checks:
 
     def add_cxp(self, flip: int, minimal: bool = False) -> Task[int]:
         if not minimal:
+            yield from self.steer()
             members, step = self.ranked("cxp", flip)
             flip = yield from shrink(members, self.flips, step)
         self.found.add("cxp", flip, self.code)
@@ -76,6 +79,7 @@ class Checks:
     def add_axp(self, seed: int, minimal: bool = False) -> Task[None]:
         """From a seed in whose complement `flip_within` found nothing."""
         if not minimal:
+            yield from self.steer()
             members, step = self.ranked("axp", seed)
             seed = yield from shrink(members, self.suffices, step)
         self.found.add("axp", seed, self.code)

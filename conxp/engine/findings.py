@@ -25,7 +25,7 @@ class Findings:
         self.axps: dict[int, int] = {}
         self.cxps: dict[int, int] = {}
         self.flips: dict[int, None] = {}
-        """Every erasure seen to flip, where monotonicity is not assumed. An AXp must meet them all."""
+        """Erasures seen to flip, where monotonicity is not assumed. An AXp must meet these and the CXps."""
         self.unsettled: list[int] = []
         """Flips that caused a retraction, and so contain a CXp that may be new."""
         self.log: list[tuple[Kind, int, int, bool]] = []
@@ -51,7 +51,7 @@ class Findings:
 
     def observe(self, flip: int) -> None:
         """Retract the AXps that this flip misses, and the CXps that strictly contain it."""
-        if flip in self.flips:
+        if flip in self.flips or self.within("cxp", flip) is not None:  # then it says nothing new
             return
         refuted: list[tuple[Kind, int]] = [("axp", axp) for axp in self.axps if not axp & flip]
         refuted += [("cxp", cxp) for cxp in self.cxps if cxp & flip == flip != cxp]

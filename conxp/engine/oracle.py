@@ -38,7 +38,7 @@ class Oracles(Sequence["Oracle"]):
 
     def kept(self, rows: np.ndarray, masks: np.ndarray) -> np.ndarray:
         """int[B] and bool[B, n] to bool[B]."""
-        return (self.margins(rows, masks) > 0).all(1)
+        return self.margins(rows, masks).min(1) > 0
 
     def kept_grid(self, rows: np.ndarray, masks: np.ndarray) -> np.ndarray:
         """Every row under every mask: bool[len(rows), B]."""

@@ -52,16 +52,22 @@ class SearchingChecks(Checks):
         self.cleared: dict[int, int] = {}
         """Erasable sets in which no flip was found, with the guarantee's code."""
 
+    def prepare(self) -> Task[bool]:
+        changeable = yield from super().prepare()
+        if changeable:
+            yield from self.steer()
+        return changeable
+
     def flips(self, erased: int) -> Task[bool]:
         answer = yield from super().flips(erased)
         if answer:
             self.found.observe(erased)
         return answer
 
-    def shortest(self, flips: list[int]) -> int | None:
+    def shortest(self, flips: list[int], within: int = -1) -> int | None:
         for flip in flips:
             self.found.observe(flip)
-        return min(flips, key=int.bit_count, default=None)
+        return min((flip for flip in flips if not flip & ~within), key=int.bit_count, default=None)
 
     def flip_within(self, erasable: int) -> Task[int | None]:
         """A quick look: the known CXps, then a few good guesses."""
@@ -97,8 +103,9 @@ class SearchingChecks(Checks):
             if (flip := self.shortest((yield from search.try_subsets(mask)))) is None:
                 self.cleared[erasable] = PROVED
             return flip
-        known = list(self.found.cxps)
-        flip = self.shortest((yield from search.search(mask, self.slopes, known, self.plan.effort, self.rng)))
+        known = list(self.found.cxps or self.found.flips)
+        seen_now = yield from search.search(mask, self.slopes, known, self.plan.effort, self.rng)
+        flip = self.shortest(seen_now, erasable)
         if flip is None and (flip := (yield from self.prove(erasable))) is None:
             self.cleared.setdefault(erasable, TESTED)
         return flip

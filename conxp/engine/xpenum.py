@@ -5,6 +5,7 @@ from __future__ import annotations
 from conxp.engine.checks import Checks
 from conxp.engine.findings import Findings
 from conxp.engine.lockstep import Task
+from conxp.engine.maxsat import MinimumSeeds
 from conxp.engine.plan import Clock, Plan
 from conxp.engine.results import Kind, Stop
 from conxp.engine.seeds import MinimalSeeds
@@ -23,8 +24,6 @@ class Map:
         self.rebuild()
 
     def rebuild(self) -> None:
-        from conxp.engine.maxsat import MinimumSeeds
-
         n = self.found.n
         minimum = self.plan.strategy == "minimum"
         self.seeds = (
@@ -59,6 +58,8 @@ def xpenum(checks: Checks, clock: Clock) -> Task[Stop | None]:
             wanted = plan.aim
         # A maximal seed for one kind is a minimal candidate for the other.
         candidate = OTHER[wanted] if plan.strategy == "maximal" else wanted
+        if plan.strategy == "maximal" and not found.log:
+            candidate = "axp"  # the empty seed, which settles at once an image that no erasure changes
         seed = unexplored.get(candidate)
         if seed is None:
             return None

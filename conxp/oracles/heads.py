@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from conxp.engine.oracle import Oracles, check_concept_count, to_numpy
+from conxp.engine.oracle import Oracles, as_masks, check_concept_count, to_numpy
 from conxp.errors import ConxpError, require_choice
 from conxp.oracles.erasers import AffineEraser, DirectionEraser, Eraser, Ortho
 from conxp.oracles.logits import Head, as_affine, in_float64
@@ -73,20 +73,30 @@ class HeadOracles(Oracles):
     def on_logits(self) -> bool:
         return self.directional and self.affine is not None
 
+    @property
+    def affine_in_mask(self) -> bool:
+        return self.directional and getattr(type(self.eraser), "edits", None) is AffineEraser.edits
+
+    @cached_property
+    def _sparse_terms(self) -> list[np.ndarray]:
+        terms = self.start, self.start - self.amounts @ self.targets, self.amounts, self.targets
+        return [np.ascontiguousarray(to_numpy(term)) for term in terms]
+
     @cached_property
     def closed_form(self) -> ClosedForm | None:
         """The exact monotone question, if the head is linear and the eraser affine in the mask."""
-        if not self.on_logits or type(self.eraser).edits is not AffineEraser.edits:  # type: ignore[attr-defined]
+        if not (self.on_logits and self.affine_in_mask):
             return None
         from conxp.oracles.closed_form.family import ClosedForm
 
         margins = self._margins(self.start, self._tensor(self.predictions))
-        arrays = (np.ascontiguousarray(to_numpy(array)) for array in (margins, self.amounts, self.targets.T))
-        return ClosedForm(*arrays, self.predictions)
+        arrays = [np.ascontiguousarray(to_numpy(array)) for array in (margins, self.amounts, self.targets.T)]
+        return ClosedForm(arrays[0], arrays[1], arrays[2], self.predictions)
 
     def take(self, rows: np.ndarray) -> HeadOracles:
         part = copy.copy(self)
-        vars(part).pop("closed_form", None)
+        for derived in ("closed_form", "_sparse_terms"):
+            vars(part).pop(derived, None)
         for name in ("embeddings", "amounts", "start") if self.directional else ("embeddings",):
             setattr(part, name, getattr(self, name)[self._tensor(rows)])
         part.predictions = self.predictions[rows]
@@ -96,6 +106,9 @@ class HeadOracles(Oracles):
 
     def logits(self, rows: np.ndarray, masks: np.ndarray) -> np.ndarray:
         """int[B] and bool[B, n] to float64[B, classes]."""
+        rows, masks = np.arange(len(self))[rows], as_masks(masks, self.n)
+        if len(rows) != len(masks):
+            raise ConxpError(f"There are {len(rows)} rows but {len(masks)} masks: give one row per mask.")
         return self._batched(len(rows), lambda part: self._erased_logits(rows[part], masks[part]))
 
     def margins(self, rows: np.ndarray, masks: np.ndarray) -> np.ndarray:
@@ -125,7 +138,7 @@ class HeadOracles(Oracles):
         return self._batched(len(masks), batch, cost=max(1, len(rows) // 4)).T
 
     def _tensor(self, array: np.ndarray) -> Tensor:
-        return torch.as_tensor(np.require(array, requirements="CW"), device=self.device)
+        return torch.as_tensor(np.require(array, requirements=["C", "W"]), device=self.device)
 
     def _logits(self, embeddings: Tensor) -> Tensor:
         logits = self.forward(embeddings)
@@ -145,8 +158,14 @@ class HeadOracles(Oracles):
                 )
             return self._logits(edited.to(self.embeddings))
         assert isinstance(self.eraser, DirectionEraser)
-        edited = self.start.index_select(0, chosen)
-        edited -= self.eraser.edits(self.amounts.index_select(0, chosen), ~kept, self.targets)
+        if self.affine_in_mask and self.device.type == "cpu":
+            from conxp.oracles import sparse
+
+            edited = self.start.new_empty((len(rows), self.start.shape[1]))
+            start, bare, amounts, targets = self._sparse_terms
+            sparse.edited(start, bare, amounts, targets, chosen.numpy(), kept.numpy(), edited.numpy())
+        else:
+            edited = self.start[chosen] - self.eraser.edits(self.amounts[chosen], ~kept, self.targets)
         return edited if self.on_logits else self._logits(edited)
 
     def _erased_margins(self, rows: np.ndarray, masks: np.ndarray) -> Tensor:
@@ -217,8 +236,8 @@ def head_oracles(
         raise ConxpError(f"eraser must be one of {ERASERS} or an object with erase(embeddings, masks).")
     elif isinstance(eraser, DirectionEraser) and eraser.directions.shape != (n, embeddings.shape[1]):
         raise ConxpError(
-            f"The eraser's directions have shape {tuple(eraser.directions.shape)}, but there are {n} concepts "
-            f"and the embeddings have {embeddings.shape[1]} dimensions."
+            f"The eraser's directions have shape {tuple(eraser.directions.shape)}, but there are {n} "
+            f"concepts and the embeddings have {embeddings.shape[1]} dimensions."
         )
     with torch.no_grad():
         return HeadOracles(

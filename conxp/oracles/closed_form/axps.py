@@ -23,7 +23,7 @@ def work_budget(concepts: int) -> int:
 
 @kernel
 def list_axps(harm: Harm, ranking: Ranking, most: int, out: np.ndarray, stop: np.ndarray) -> tuple[int, int]:
-    """Fill `out` with AXps of up to `most` concepts. Returns how many, and up to what size none is missing."""
+    """Fill `out` with AXps of up to `most` concepts. Returns the count, and up to what size all are in."""
     rivals, n = harm.weights.shape
     harmful = 0
     for concept in range(n):

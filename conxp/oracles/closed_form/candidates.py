@@ -110,7 +110,7 @@ def saturate_image(
         if _shrink(harm, candidates, candidate, slack, reached, witness, found, count) >= 0:
             count = admit(found, count, index)
     out = np.empty((count, known.shape[1]), np.uint64)
-    write_sorted(found, count, out, np.int64(0))
+    write_sorted(found, count, out, np.int64(0), np.zeros(1, np.uint8))
     return out
 
 

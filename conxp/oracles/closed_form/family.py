@@ -10,7 +10,7 @@ import numpy as np
 
 from conxp.engine import masks as sets
 from conxp.engine.oracle import Oracles
-from conxp.engine.plan import Clock, Plan
+from conxp.engine.plan import DEFAULT_LIMIT, Clock, Plan
 from conxp.engine.results import KINDS, PROVED, Explanations, Kind, Result, Stop
 from conxp.engine.saturation import Pool
 from conxp.oracles.closed_form.candidates import candidates_of, mark_minimal, saturate_image
@@ -60,16 +60,15 @@ class ClosedForm(Oracles):
 
     def explain(self, rows: np.ndarray, plan: Plan, clock: Clock) -> list[Result]:
         """A large limit is approached in rounds, so that a stop finds both kinds listed and sorted."""
-        most = min(MOST_PER_IMAGE, MOST_BYTES // (64 * sets.word_count(self.n)))
+        row_bytes = 8 * sets.word_count(self.n)
+        most = min(MOST_PER_IMAGE, MOST_BYTES // (8 * row_bytes))
         most = most if plan.limit is None else min(most, plan.limit)
-        limit = min(most, FIRST_ROUND)
+        limit = min(most, FIRST_ROUND, max(DEFAULT_LIMIT, MOST_BYTES // (row_bytes * len(rows) + 1)))
         results = self._round(rows, plan, limit, clock)
         while limit < most and not clock.stopped:
             unfinished = [index for index, result in enumerate(results) if result.stopped == "limit"]
-            took = max((results[index].seconds for index in unfinished), default=0.0)
-            # Sorting cannot be interrupted, so under a time limit no round may be much longer than the last.
-            limit = min(most, limit * (8 if clock.remaining > 20 * took else 2))
-            if not unfinished or len(unfinished) * limit * 8 * sets.word_count(self.n) > MOST_BYTES:
+            limit = min(most, 4 * limit)
+            if not unfinished or len(unfinished) * limit * row_bytes > MOST_BYTES:
                 break
             for index, result in zip(
                 unfinished, self._round(rows[unfinished], plan, limit, clock), strict=True

@@ -70,8 +70,11 @@ def list_block(
         listed, cxp_count = _share(limit, axp_quota, axp_count, cxp_count)
         if listed < axp_count:
             through = min(through, size_of(axps, listed) - 1)
-        write_sorted(axps, listed, out, written)
-        write_sorted(cxps, cxp_count, out, written + listed)
+        if not (
+            write_sorted(axps, listed, out, written, stop)
+            and write_sorted(cxps, cxp_count, out, written + listed, stop)
+        ):
+            listed, cxp_count, through, ending = 0, 0, 0, HALTED
         written += listed + cxp_count
         summary[image, 0], summary[image, 1] = listed, cxp_count
         summary[image, 2], summary[image, 3] = ending, max(through, 0)

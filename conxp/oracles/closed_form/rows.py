@@ -1,14 +1,16 @@
 """Kernels over sets stored as rows of 64-bit words."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from numba import njit, types
-from numba.extending import intrinsic
+from numba import extending, njit, types
 
-kernel = njit(cache=True, nogil=True, error_model="numpy")
+OPTIONS: dict[str, Any] = {"cache": True, "nogil": True, "error_model": "numpy"}
+kernel: Callable[[Callable[..., Any]], Any] = njit(**OPTIONS)
 # For functions that allocate nothing: counting references to their arrays would cost more than their work.
-leaf = njit(cache=True, nogil=True, error_model="numpy", _nrt=False)
+leaf: Callable[[Callable[..., Any]], Any] = njit(**OPTIONS | {"_nrt": False})
+intrinsic: Callable[[Callable[..., Any]], Any] = extending.intrinsic
 
 ONE = np.uint64(1)
 MIXER = np.uint64(0x9E3779B97F4A7C15)
@@ -89,8 +91,11 @@ def admit(rows: np.ndarray, count: int, index: np.ndarray) -> int:
 
 
 @kernel
-def write_sorted(rows: np.ndarray, count: int, out: np.ndarray, start: int) -> None:
-    """Copy rows to `out[start:]` in the order of `masks.distinct_in_order`, by a merge sort."""
+def write_sorted(rows: np.ndarray, count: int, out: np.ndarray, start: int, stop: np.ndarray) -> bool:
+    """Copy rows to `out[start:]` in the order of `masks.distinct_in_order`, by a merge sort.
+
+    Returns False if it was stopped, which only a long sort can be.
+    """
     # A key holds the size and the leading bits, which settle nearly every comparison.
     keys, order = np.empty(count, np.uint64), np.empty(count, np.int32)
     for row in range(count):
@@ -102,6 +107,8 @@ def write_sorted(rows: np.ndarray, count: int, out: np.ndarray, start: int) -> N
     merged = np.empty(count, np.int32)
     run = 1
     while run < count:
+        if count > 1 << 16 and halted(stop):
+            return False
         for low in range(0, count, 2 * run):
             middle, high = min(low + run, count), min(low + 2 * run, count)
             left, right, to = low, middle, low
@@ -117,3 +124,4 @@ def write_sorted(rows: np.ndarray, count: int, out: np.ndarray, start: int) -> N
         order, merged, run = merged, order, 2 * run
     for row in range(count):
         copy_row(rows, order[row], out, start + row)
+    return True
