@@ -56,7 +56,7 @@ def test_rows_whose_hashes_collide_stay_apart():
         return value ^ value >> 29
 
     rows = np.array([[1, mixed(1)], [2, mixed(2)], [1, mixed(1)]], np.uint64)
-    assert sorted(histograms._distinct(rows)[1]) == [1, 2]
+    assert sorted(np.diff(histograms._distinct(rows)[1], append=3)) == [1, 2]
 
 
 @pytest.mark.parametrize("kind", ["axp", "cxp"])

@@ -31,6 +31,9 @@ class Histogram:
     """Likewise, the members of each sign. A member in neither has strength 0."""
     counts: np.ndarray
     """int64[m]: the images whose results list it."""
+    starts: np.ndarray
+    entries: np.ndarray
+    """`entries[starts[i]:][:counts[i]]` are the places of explanation i in the results, laid end to end."""
 
     def __len__(self) -> int:
         return len(self.counts)
@@ -88,14 +91,15 @@ def histogram(results: Sequence[Result], signs: np.ndarray, kind: Kind) -> Histo
     bits = np.concatenate(listed)
     owners = np.repeat(np.arange(len(listed)), [len(rows) for rows in listed])
     columns = [bits, bits & masks.pack(signs > 0)[owners], bits & masks.pack(signs < 0)[owners]]
-    first, counts = _distinct(np.hstack(columns))
+    entries, starts = _distinct(np.hstack(columns))
+    first, counts = entries[starts], np.diff(starts, append=len(bits))
     order = np.lexsort((masks.sizes(bits[first]), -counts))
     bits, positive, negative = (column[first[order]] for column in columns)
-    return Histogram(signs.shape[1], bits, positive, negative, counts[order])
+    return Histogram(signs.shape[1], bits, positive, negative, counts[order], starts[order], entries)
 
 
 def _distinct(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """One index for each distinct row, and its count, in an order that depends on the rows' values alone."""
+    """An order that depends on the rows' values alone, and where in it each run of equal rows starts."""
     mixed = np.zeros(len(rows), np.uint64)
     for column in rows.T:
         mixed = (mixed ^ column) * np.uint64(0x9E3779B97F4A7C15)
@@ -106,8 +110,7 @@ def _distinct(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     if (differs != _differs(mixed[order, None])).any():
         order = np.lexsort(rows.T)
         differs = _differs(rows[order])
-    starts = np.flatnonzero(differs)
-    return order[starts], np.diff(starts, append=len(rows))
+    return order, np.flatnonzero(differs)
 
 
 def _differs(rows: np.ndarray) -> np.ndarray:

@@ -6,6 +6,8 @@ import os
 import uuid
 from pathlib import Path
 
+from conxp.errors import ConxpError
+
 
 def write_atomically(path: Path, content: bytes) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
@@ -18,3 +20,13 @@ def write_atomically(path: Path, content: bytes) -> None:
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
+
+
+def write_output(path: str | os.PathLike[str], content: bytes) -> Path:
+    """A file that the user named, where a failure is theirs to put right."""
+    path = Path(path).expanduser()
+    try:
+        write_atomically(path, content)
+    except (OSError, ValueError) as error:
+        raise ConxpError(f"Cannot write {path}: {getattr(error, 'strerror', error)}.") from error
+    return path

@@ -1,0 +1,161 @@
+"""The paper's metrics (section 5.2 and Appendix G.6), each as a table with both kinds of explanation.
+
+They count what each image's results list, as Definition 3.9 does, so they depend on the enumerator and its
+limit. Except in the histogram, an empty explanation does not count as explaining an image.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from numbers import Integral
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from conxp.analysis.frames import table
+from conxp.analysis.max_cover import exact_cover, greedy_cover
+from conxp.analysis.tally import Explained, tally
+from conxp.engine.plan import Clock
+from conxp.engine.results import GUARANTEES, KINDS
+from conxp.errors import ConxpError
+
+if TYPE_CHECKING:
+    from pandas import DataFrame
+
+LISTING = ("kind", "rank", "explanation", "size", "covered", "images", "coverage", "guarantee")
+
+
+def signed_histogram(behavior: Explained, top: int | None = None) -> DataFrame:
+    """Definition 3.9: each signed explanation, and the number of images that list it."""
+    return table("histogram", LISTING, _listing(behavior, top, empty=True))
+
+
+def individual_coverage(behavior: Explained, top: int | None = None) -> DataFrame:
+    """The share of the images that each explanation covers, best first."""
+    return table("individual_coverage", LISTING, _listing(behavior, top, empty=False))
+
+
+def _listing(behavior: Explained, top: int | None, empty: bool) -> Iterator[tuple[Any, ...]]:
+    images = len(behavior.results)
+    for kind in KINDS:
+        found = tally(behavior, kind, top, empty)
+        columns = found.names(), found.sizes.tolist(), found.counts.tolist(), found.codes.tolist()
+        for rank, (name, size, count, code) in enumerate(zip(*columns, strict=True), 1):
+            yield kind, rank, name, size, count, images, count / images, GUARANTEES[code]
+
+
+def explanations_per_image(behavior: Explained) -> DataFrame:
+    """How many of each kind were found, the length of the shortest, and why the search ended."""
+    return table(
+        "explanations_per_image",
+        ("axps", "cxps", "shortest_axp", "shortest_cxp", "outcome", "stopped"),
+        (
+            (
+                *(len(result.of(kind)) for kind in KINDS),
+                *(len(result.of(kind)[0]) if result.of(kind) else None for kind in KINDS),
+                result.outcome,
+                result.stopped,
+            )
+            for result in behavior.results
+        ),
+    )
+
+
+def time_per_image(behavior: Explained) -> DataFrame:
+    """Each image's share of the enumeration's wall-clock time, and the masks put to its oracle."""
+    rows = ((result.seconds, result.calls, result.engine) for result in behavior.results)
+    return table("time_per_image", ("seconds", "calls", "engine"), rows)
+
+
+def top_overlap(first: Explained, second: Explained, k: int) -> Iterator[tuple[str, int, int, int]]:
+    """For each kind and each K up to `k`: how many explanations are among the top K of both, and of either."""
+    if tuple(first.words) != tuple(second.words):
+        raise ConxpError("The two halves have different vocabularies. Explain both in the same words.")
+    for kind in KINDS:
+        tops = [tally(half, kind, k).names() for half in (first, second)]
+        for top in range(1, k + 1):
+            one, other = (set(names[:top]) for names in tops)
+            yield kind, top, len(one & other), len(one | other)
+
+
+def generalizability(first: Explained, second: Explained, k: int = 5) -> DataFrame:
+    """Definition 5.1 for K up to `k`, from two disjoint halves that were explained separately.
+
+    `iou` is NaN where neither half has an explanation of that kind.
+    """
+    require_count("k", k)
+    return table(
+        "generalizability",
+        ("kind", "k", "shared", "union", "iou"),
+        ((*row, row[2] / row[3] if row[3] else np.nan) for row in top_overlap(first, second, k)),
+    )
+
+
+def size_against_coverage(behavior: Explained) -> DataFrame:
+    """For each length, the spread of the individual coverages of the explanations that long."""
+    rows = []
+    for kind in KINDS:
+        found = tally(behavior, kind)
+        sizes, coverages = found.sizes, found.counts / len(behavior.results)
+        for size in np.unique(sizes).tolist():
+            own = coverages[sizes == size]
+            rows.append((kind, size, len(own), own.mean(), *np.quantile(own, [0, 0.25, 0.5, 0.75, 1])))
+    columns = "kind", "size", "explanations", "mean", "least", "q1", "median", "q3", "most"
+    return table("size_against_coverage", columns, rows)
+
+
+def cumulative_coverage(behavior: Explained) -> DataFrame:
+    """Appendix G.6: of all (image, explanation) pairs, the share whose explanation has up to K concepts."""
+    rows = []
+    for kind in KINDS:
+        sizes = np.concatenate([result.of(kind).sizes for result in behavior.results])
+        within = np.bincount(sizes)[1:].cumsum().tolist()
+        rows += [(kind, k, count, within[-1], count / within[-1]) for k, count in enumerate(within, 1)]
+    return table("cumulative_coverage", ("kind", "k", "within", "listed", "share"), rows)
+
+
+def maximum_coverage(
+    behavior: Explained, k: int = 10, *, exact: bool = False, time_limit: float | None = 4
+) -> DataFrame:
+    """Definition 5.2 for K up to `k`: the most images that K explanations cover between them.
+
+    `greedy` is Appendix F's answer. With `exact`, CP-SAT improves on it within `time_limit` seconds in all.
+    No choice covers more than `bound`, so `covered` is the maximum where `optimal` is true.
+    """
+    require_count("k", k)
+    clock, images, rows = Clock(time_limit), len(behavior.results), []
+    for kind in KINDS:
+        found = tally(behavior, kind)
+        greedy = greedy_cover(found.listings, k)
+        seconds = clock.remaining / (len(KINDS) - KINDS.index(kind))
+        best = exact_cover(found.listings, greedy, seconds) if exact else greedy
+        for count, (plain, cover) in enumerate(zip(greedy, best, strict=True), 1):
+            names = "; ".join(found.names(np.array(cover.chosen, int)))
+            figures = cover.covered, images, cover.covered / images, plain.covered, cover.bound
+            rows.append((kind, count, *figures, cover.covered == cover.bound, names))
+    columns = "kind", "k", "covered", "images", "coverage", "greedy", "bound", "optimal", "explanations"
+    return table("maximum_coverage", columns, rows)
+
+
+def mixed_coverage(
+    mixed: Explained, parts: Iterable[tuple[str, np.ndarray]], top: int | None = None
+) -> DataFrame:
+    """Individual coverage on a union of behaviours, beside that on the part where it is highest.
+
+    `parts` are the behaviours' names, each with a mask over the union's images.
+    """
+    names, masks = zip(*parts, strict=True)
+    inside, images, rows = np.array(masks, np.int64).T, len(mixed.results), []
+    for kind in KINDS:
+        found = tally(mixed, kind, top)
+        shares = (found.listings > 0) @ inside / inside.sum(0)
+        columns = found.names(), found.counts.tolist(), shares.argmax(1).tolist(), shares.max(1).tolist()
+        for rank, (name, count, part, share) in enumerate(zip(*columns, strict=True), 1):
+            rows.append((kind, rank, name, count, images, count / images, names[part], share))
+    titles = "kind", "rank", "explanation", "covered", "images", "coverage", "best_part", "best_part_coverage"
+    return table("mixed_coverage", titles, rows)
+
+
+def require_count(name: str, value: object) -> None:
+    if not isinstance(value, Integral) or int(value) < 1:
+        raise ConxpError(f"{name} must be a whole number above 0, not {value!r}.")
