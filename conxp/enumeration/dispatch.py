@@ -60,7 +60,11 @@ def decider_of(family: Oracles, plan: Plan, table: bool = True) -> Oracles:
 
 
 def general_engine(oracles: Oracles, plan: Plan, clock: Clock) -> Engine:
-    return Engine(oracles, plan, clock)
+    if plan.assume_monotone or not getattr(oracles, "affine_in_mask", False):  # a predicate loads no torch
+        return Engine(oracles, plan, clock)
+    from conxp.encodings.prover import prover_of
+
+    return Engine(oracles, plan, clock, prover_of(oracles))
 
 
 def any_assumed(results: Sequence[Result]) -> bool:
