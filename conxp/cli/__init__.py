@@ -15,6 +15,9 @@ from conxp.errors import ConxpError
 COMMANDS = [
     "demo",
     "explain",
+    "query",
+    "audit",
+    "verify",
     "vocab",
     "sanity",
 ]

@@ -1,0 +1,126 @@
+"""`conxp audit`."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+from conxp.cli import options
+from conxp.cli.verify import FAULTS, KIND_NAMES
+from conxp.errors import ConxpError
+
+MOST_WORDS = 10
+LEGEND = (
+    "O_A, O_C: the paper's Algorithm 3. How often an AXp's or a CXp's single check still holds when up to 10 "
+    "random concepts join it, with a 95% interval. A dash: no explanation is shared by 5 images.\n"
+    "Not monotone: an erasure changes the answer, and erasing more brings it back. Proved explanations do "
+    "not rely on monotonicity; `conxp verify` proves them again."
+)
+
+
+def command(
+    folder: Annotated[Path, Argument(metavar="RUN", help="A folder saved by explain --out.")],
+    eraser: Annotated[
+        str | None, Option(metavar="A,B", help="Erasers to audit. For one not the run's, it explains again.")
+    ] = None,
+    top: Annotated[
+        str, Option(metavar="N|all", help="False explanations of each kind to diagnose in each behaviour.")
+    ] = "2",
+    time_limit: Annotated[
+        float, Option(min=0, metavar="S", help="Seconds for each search of a behaviour.")
+    ] = 3,
+    seed: Annotated[int, Option(min=0, metavar="N", help="For every random choice.")] = 0,
+    json: options.Json = False,
+) -> None:
+    """Is the model monotone, and are the run's unproved explanations true?"""
+    if top.lower() != "all" and not top.isdecimal():
+        raise ConxpError(f"--top is a whole number or 'all', not {top!r}.")
+    from rich.padding import Padding
+
+    from conxp.cli.printing import console, print_json, text
+    from conxp.pipeline.audit import audit_run
+    from conxp.pipeline.storage import load_run
+
+    erasers = [name.strip().lower() for name in (eraser or "").split(",") if name.strip()]
+    entries = audit_run(
+        load_run(folder), erasers, time_limit, top=int(top) if top.isdecimal() else None, seed=seed
+    )
+    if json:
+        print_json({"behaviors": entries})
+        return
+    out = console()
+    for entry in entries:
+        about = f"{entry['images']:,} images, {len(entry['vocabulary'])} words, eraser {entry['eraser']}"
+        out.print(text(f"{entry['name']}: {about}", "bold"))
+        for indent, sentence in _sentences(entry):
+            out.print(Padding(text(sentence), (0, 0, 0, indent), expand=False))
+        out.print()
+    out.print(LEGEND, style="dim")
+
+
+def listed(words: Sequence[str], most: int = MOST_WORDS) -> str:
+    more = f" and {len(words) - most} more" * (len(words) > most)
+    return ", ".join(words[:most]) + more if words else "nothing"
+
+
+def _sentences(entry: dict[str, Any]) -> Iterator[tuple[int, str]]:
+    from conxp.cli.printing import share
+
+    yield 2, f"O_A {_rate(entry['o_a'])}, O_C {_rate(entry['o_c'])}"
+    found, images = entry["monotonicity"], entry["images"]
+    titles = {
+        "violated": "not monotone",
+        "monotone": "proved monotone",
+        "no_violation_found": "no violation found",
+        "not_checked": "not checked in time",
+    }
+    shares = [f"{title}: {share(found[key], images)}" for key, title in titles.items() if found[key]]
+    yield 2, f"Images {'; '.join(shares)}."
+    if pair := found["example"]:
+        change = f"erase {listed(pair['erased'])} and it becomes {pair['becomes']}"
+        undoing = f"also erase {pair['restored_by']} and it is {pair['predicted']} again"
+        yield (
+            4,
+            f"{pair['image']}: {change}; {undoing}.",
+        )
+        blamed = [f"{item['concept']} ({share(item['images'], images)})" for item in found["blame"]]
+        yield 4, f"Most to blame: {listed(blamed)}."
+    for kind, name in KIND_NAMES.items():
+        counts = entry[f"{kind}s"]
+        verdicts = {
+            "refuted": "false",
+            "proved": "true",
+            "tested": "not refuted",
+            "unchecked": "not checked in time",
+        }
+        parts = [f"{counts[key]:,} {title}" for key, title in verdicts.items() if counts[key]]
+        yield 2, f"{name}s: {', '.join(parts) or 'none'}."
+        for refuted in entry["refuted"]:
+            if refuted["kind"] == kind:
+                yield from _diagnosis(refuted)
+
+
+def _rate(rate: dict[str, Any] | None) -> str:
+    return "-" if rate is None else f"{rate['value']:.1%} ({rate['low']:.1%} to {rate['high']:.1%})"
+
+
+def _diagnosis(found: dict[str, Any]) -> Iterator[tuple[int, str]]:
+    yield 4, f"{found['image']}: {listed(found['concepts'])}"
+    if example := found["counterexample"]:
+        keep = "Keep these, erase" if found["kind"] == "axp" else "Not minimal: erase just"
+        yield 6, f"{keep} {listed(example['erased'])}, and it becomes {example['becomes']}."
+    elif found["fault"]:
+        yield 6, f"{FAULTS[found['fault']].capitalize()}."
+    if measured := found["precision"]:
+        kept = round(measured["estimate"] * measured["samples"])
+        yield 6, f"The answer survives {kept:,} of {measured['samples']:,} random erasures of the others."
+    nearest = found["nearest"]
+    if nearest["concepts"] is not None and not (example and nearest["concepts"] == example["erased"]):
+        added = [word for word in nearest["concepts"] if word not in found["concepts"]]
+        dropped = [word for word in found["concepts"] if word not in nearest["concepts"]]
+        changes = [f"{verb} {listed(words)}" for verb, words in (("add", added), ("drop", dropped)) if words]
+        title = "Nearest" if nearest["status"] == "optimal" else "Nearest found"
+        yield 6, f"{title} ({nearest['guarantee']}): {'; '.join(changes)}."

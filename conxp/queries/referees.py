@@ -1,0 +1,111 @@
+"""Second opinions on "can some erasure within this set change the prediction?".
+
+None of them uses the closed form, the engine's table or the prover, so that a fault there cannot hide here.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from functools import cache, partial
+
+import numpy as np
+
+from conxp.encodings.network import Network, networks_of
+from conxp.encodings.smt import Z3Question
+from conxp.engine.oracle import Oracles
+from conxp.engine.plan import Clock
+
+NO, YES, UNSURE = 0, 1, 2
+Referee = Callable[[np.ndarray], np.ndarray]
+"""From sets, bool[B, n], to an answer for each."""
+MOST_TRIED = 16
+TABLES_AT_ONCE = 256
+
+
+def referees(oracles: Oracles, clock: Clock) -> tuple[str, Iterator[Referee]]:
+    """The method that suits these oracles, and a referee for each. Only the slow methods mind the clock."""
+    networks, rows = networks_of(oracles), range(len(oracles))
+    if networks is not None and not networks.rest:
+        return "arithmetic", (by_arithmetic(networks[row]) for row in rows)
+    if oracles.n <= MOST_TRIED:
+        return "every erasure", _by_tables(oracles)
+    if networks is not None:
+        return "CP-SAT", (_by_cpsat(networks[row], clock) for row in rows)
+    return "subsets", (_one_by_one(partial(_try_subsets, oracles, row), clock) for row in rows)
+
+
+def by_z3(network: Network, clock: Clock) -> Referee:
+    question = cache(lambda: Z3Question(network))
+    return _one_by_one(lambda erasable: question().can_flip(erasable, clock.remaining), clock)
+
+
+def by_arithmetic(network: Network) -> Referee:
+    """The best erasure for a rival takes what helps it. Z3 decides whatever rounding could have swayed."""
+    ((weight, bias),), own, rivals = network.layers, network.own, network.rivals
+    gains, margins = np.maximum(weight[rivals] - weight[own], 0), bias[own] - bias[rivals]
+    # Each of the n + 2 operations behind a result errs by less than eps times the sum of its terms.
+    errors = (network.n + 2) * np.finfo(float).eps * (gains.sum(1) + np.abs(margins))
+    live = gains.sum(1) + errors >= margins
+    gains, margins, errors = gains[live], margins[live, None], errors[live, None]
+    exactly = by_z3(network, Clock())
+
+    def referee(sets: np.ndarray) -> np.ndarray:
+        left = margins - gains @ sets.T.astype(float)
+        answers = np.where((left > errors).all(0), NO, np.where((left < -errors).any(0), YES, UNSURE))
+        if (close := answers == UNSURE).any():
+            answers[close] = exactly(sets[close])
+        return answers
+
+    return referee
+
+
+def _by_cpsat(network: Network, clock: Clock) -> Referee:
+    from conxp.encodings import cpsat
+
+    def can_flip(erasable: np.ndarray) -> bool | None:
+        if network.flips(erasable):
+            return True
+        verdict = cpsat.decide(network, erasable, clock.remaining)
+        return False if verdict.safe else None if verdict.flip is None else True
+
+    return _one_by_one(can_flip, clock)
+
+
+def _one_by_one(can_flip: Callable[[np.ndarray], bool | None], clock: Clock) -> Referee:
+    def referee(sets: np.ndarray) -> np.ndarray:
+        answers = [can_flip(erasable) if clock.remaining else None for erasable in sets]
+        return np.array([UNSURE if answer is None else answer for answer in answers], int)
+
+    return referee
+
+
+@cache
+def _subsets(n: int) -> np.ndarray:
+    return (np.arange(1 << n)[:, None] >> np.arange(n) & 1).astype(bool)
+
+
+def _try_subsets(oracles: Oracles, row: int, erasable: np.ndarray) -> bool | None:
+    size = int(erasable.sum())
+    if not oracles[row](~erasable[None])[0]:
+        return True
+    if size > MOST_TRIED:
+        return None
+    kept = np.ones((1 << size, oracles.n), bool)
+    kept[:, erasable] = _subsets(size)
+    return not oracles[row](kept).all()
+
+
+def _by_tables(oracles: Oracles) -> Iterator[Referee]:
+    n = oracles.n
+    for start in range(0, len(oracles), TABLES_AT_ONCE):
+        rows = np.arange(start, min(start + TABLES_AT_ONCE, len(oracles)))
+        flips = np.ascontiguousarray(~oracles.kept_grid(rows, ~_subsets(n)).T)
+        for concept in range(n):  # a set can flip if it can without this concept
+            halves = flips.reshape(-1, 2, len(rows) << concept)
+            halves[:, 1] |= halves[:, 0]
+        for table in flips.T:
+            yield partial(_look_up, table)
+
+
+def _look_up(table: np.ndarray, sets: np.ndarray) -> np.ndarray:
+    return table[sets @ (1 << np.arange(sets.shape[1]))].astype(int)

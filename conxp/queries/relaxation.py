@@ -1,0 +1,84 @@
+"""The paper's Algorithm 3: add random concepts to an explanation, and see if its single check still holds."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from conxp.engine.oracle import Oracles
+from conxp.engine.results import Kind
+from conxp.enumeration import is_explanation
+
+EXPLANATIONS, IMAGES, STEPS = 50, 5, 10
+"""The paper's N, L and m."""
+FIRST_IMAGES = 64
+
+
+@dataclass(frozen=True)
+class Rate:
+    """O_A or O_C, as a share, with its 95% confidence interval."""
+
+    value: float
+    low: float
+    high: float
+    explanations: int
+    checks: int
+
+
+def relaxation_rate(
+    oracles: Oracles, kind: Kind, sets: np.ndarray, assume_monotone: bool = False, seed: int = 0
+) -> Rate | None:
+    """For explanations bool[N, n], each tried on L images that it explains. None if none has that many.
+
+    The checks along one chain depend on each other, so the interval (Wilson's) counts each chain once.
+    """
+    rng, wanted = np.random.default_rng(seed), min(IMAGES, len(oracles))
+    sets = sets[~sets.all(1)]
+    chains, rows, used = [], [], 0
+    for members, explained in zip(
+        sets, _images(oracles, kind, sets, wanted, assume_monotone, rng), strict=True
+    ):
+        if len(explained) < wanted:
+            continue
+        used += 1
+        for row in explained[:wanted]:
+            added = rng.permutation(np.flatnonzero(~members))[:STEPS]
+            chain = np.tile(members, (len(added), 1))
+            chain[:, added] = np.tri(len(added), dtype=bool)
+            chains.append(chain)
+            rows += [row] * len(chain)
+    if not chains:
+        return None
+    relaxed = np.concatenate(chains)
+    held = oracles.kept(np.array(rows), relaxed) if kind == "axp" else ~oracles.kept(np.array(rows), ~relaxed)
+    value, spread = float(held.mean()), 1.96**2 / len(chains)
+    radius = np.sqrt(spread * value * (1 - value) + spread**2 / 4)
+    low, high = np.clip((value + spread / 2 + np.array([-radius, radius])) / (1 + spread), 0, 1).tolist()
+    return Rate(value, min(low, value), max(high, value), used, len(held))
+
+
+def _images(
+    oracles: Oracles,
+    kind: Kind,
+    sets: np.ndarray,
+    wanted: int,
+    assume_monotone: bool,
+    rng: np.random.Generator,
+) -> list[list[int]]:
+    """For each set, images that it explains, drawn at random until there are enough or none is left."""
+    order, found = rng.permutation(len(oracles)), [[] for _ in sets]  # type: ignore[var-annotated]
+    for start in range(0, len(order), FIRST_IMAGES):
+        rows, short = (
+            order[start : start + FIRST_IMAGES],
+            [i for i, of in enumerate(found) if len(of) < wanted],
+        )
+        if not short:
+            break
+        some: Any = oracles if len(oracles) == 1 else oracles.take(rows)
+        for index, codes in zip(
+            short, is_explanation(some, sets[short], kind, assume_monotone).T, strict=True
+        ):
+            found[index] += rows[codes > 0].tolist()
+    return found

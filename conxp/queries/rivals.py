@@ -1,0 +1,133 @@
+"""Questions about one other class: why not it, and what would make it the answer."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterable
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from conxp.encodings.inequalities import fixed, leads
+from conxp.engine.lockstep import Meter
+from conxp.engine.oracle import Oracle
+from conxp.engine.plan import Clock
+from conxp.errors import ConxpError
+from conxp.queries.asking import (
+    Best,
+    after_erasing,
+    as_constraints,
+    as_costs,
+    family_of,
+    require_count,
+    try_by_size,
+)
+
+if TYPE_CHECKING:
+    from conxp.oracles.heads import HeadOracles
+
+Lead = Callable[[np.ndarray], np.ndarray]
+"""From erasures, bool[B, n], to the target's logit less the best other."""
+BEAM = 16
+
+
+def against(oracle: Oracle, rival: int) -> Oracle:
+    """The oracle for "why its class rather than this one": is its class still above the rival?
+
+    Pass it to `explain`, `smallest` or any other query. A CXp then brings the rival level or ahead, which
+    need not make it the answer: a third class often leads.
+    """
+    from conxp.oracles.heads import HeadOracles
+
+    family = _with_classes(oracle, rival, "rival")
+    head = _two_outputs(family, [int(family.predictions[oracle.row]), int(rival)])
+    embedding = family.embeddings[oracle.row : oracle.row + 1]
+    return HeadOracles(embedding, family.n, head, family.eraser, np.zeros(1, int))[0]
+
+
+def _two_outputs(family: HeadOracles, pair: list[int]) -> Any:
+    """Where the head is of a type that the closed form or the prover knows, so is this one."""
+    from torch import nn
+
+    from conxp.encodings.network import networks_of
+    from conxp.oracles.logits import is_plain, layers_of
+
+    if family.affine is not None:
+        hidden, (weight, bias) = [], family.affine
+    elif networks_of(family) is not None and is_plain(layers_of(family.head)[-1], nn.Linear):
+        steps: list[Any] = layers_of(family.head)
+        hidden, weight, bias = steps[:-1], steps[-1].weight, steps[-1].bias
+    else:
+        return lambda embeddings: family.forward(embeddings)[:, pair]
+    last = nn.Linear(weight.shape[1], 2, bias=bias is not None, device="meta")
+    last.weight = nn.Parameter(weight.detach()[pair])
+    if bias is not None:
+        last.bias = nn.Parameter(bias.detach()[pair])
+    return nn.Sequential(*hidden, last)
+
+
+def counterfactual(
+    oracle: Oracle,
+    target: int,
+    time_limit: float | None = None,
+    *,
+    weights: Any = None,
+    include: Iterable[int] = (),
+    exclude: Iterable[int] = (),
+) -> Best:
+    """The erasure of least size or weight after which `target` is strictly above every other class."""
+    family, row, clock = _with_classes(oracle, target, "target"), oracle.row, Clock(time_limit)
+    (on, off), costs = as_constraints(include, exclude, family.n), as_costs(weights, family.n)
+
+    def lead(erased: np.ndarray) -> np.ndarray:
+        logits = after_erasing(meter, family.logits, row, erased)
+        return logits[:, target] - np.delete(logits, target, axis=1).max(1)
+
+    best, bound, meter = None, 0.0, Meter(family, clock)
+    if family.closed_form is None:
+        with clock:
+            best = _beam_search(lead, on, off, costs)
+        best, bound = try_by_size(lambda erased: lead(erased) > 0, on, off, costs, best, clock)
+        return Best.of("counterfactual", best, costs, bound)
+    from conxp.encodings import cpsat
+
+    conditions, clock = [leads(family.closed_form, row, target), fixed(on, off)], Clock(time_limit)
+    meter = Meter(family, Clock())
+    with clock:
+        while True:
+            optimum = cpsat.minimize(conditions, costs, clock)
+            bound = max(bound, optimum.bound)
+            if optimum.x is None or lead(optimum.x[None])[0] > 0:
+                best, bound = optimum.x, math.inf if optimum.finished else bound
+                break
+            conditions.append(
+                ~fixed(optimum.x, ~optimum.x)
+            )  # a lead in the last digit, which the head denies
+    return Best.of("counterfactual", best, costs, bound)
+
+
+def _beam_search(
+    lead: Lead, include: np.ndarray, exclude: np.ndarray, costs: np.ndarray
+) -> np.ndarray | None:
+    """Erase one more concept at a time, following the erasures that leave the target closest to leading."""
+    steps, trials = np.eye(len(costs), dtype=bool)[~include & ~exclude], include[None]
+    while len(trials):
+        leads_by = lead(trials)
+        if len(winners := trials[leads_by > 0]):
+            best = winners[(winners @ costs).argmin()]
+            while len(fewer := best ^ steps[steps @ best]) and len(fewer := fewer[lead(fewer) > 0]):
+                best = fewer[(fewer @ costs).argmin()]
+            return best
+        beam = trials[np.argsort(-leads_by, kind="stable")[:BEAM]]
+        trials = np.unique((beam[:, None] | steps)[~(beam @ steps.T)], axis=0)
+    return None
+
+
+def _with_classes(oracle: Oracle, other: int, name: str) -> HeadOracles:
+    family: Any = family_of(oracle)
+    if not hasattr(family, "logits"):
+        raise ConxpError("This question is about classes, so it needs an oracle from conxp.head_oracles.")
+    require_count(name, other, 0, family.rivals - 1)
+    if other == family.predictions[oracle.row]:
+        raise ConxpError(f"The {name} is the predicted class itself. Name another.")
+    return family

@@ -1,0 +1,130 @@
+"""Each concept's part in an image's explanations: necessary, relevant, and its share of the AXps."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from conxp.encodings.inequalities import explanation_with, weak_explanation
+from conxp.engine.oracle import Oracle
+from conxp.engine.plan import MAX_TABLE, Clock
+from conxp.engine.results import GUARANTEES, PROVED, TESTED, Explanation, Guarantee, Kind, Result
+from conxp.enumeration import explain
+from conxp.enumeration.dispatch import closed_form_of
+from conxp.queries.asking import as_mask, family_of, indices
+from conxp.queries.smallest import pruned, smallest
+
+FIRST_LOOK = 250
+MOST_LISTED = {"closed-form": 200_000, "solver": 2_000}
+
+
+@dataclass(frozen=True)
+class Relevance:
+    """Every claim is proved. A concept in no list but `undecided` may be relevant or not."""
+
+    necessary: tuple[int, ...]
+    """In every AXp, as erasing it alone changes the prediction."""
+    relevant: tuple[int, ...]
+    """In some AXp, and so in some CXp. The necessary ones are among them."""
+    irrelevant: tuple[int, ...]
+    undecided: tuple[int, ...]
+    witnesses: Mapping[int, Explanation]
+    """For each relevant concept, an explanation that holds it."""
+
+
+@dataclass(frozen=True, eq=False)
+class Attribution:
+    """Formal feature attribution (Yu, Ignatiev and Stuckey, 2023)."""
+
+    shares: np.ndarray
+    """float[n]: the share of the AXps that hold each concept."""
+    weighted: np.ndarray
+    """The same, with each AXp counting 1 / its size."""
+    axps: int
+    exact: bool
+    """Every AXp was counted. Otherwise these are the shares among the first listed, which are the shorter."""
+    guarantee: Guarantee | None
+    """The weakest among those counted."""
+
+
+def relevance(
+    oracle: Oracle, concepts: Iterable[int] | None = None, time_limit: float | None = None
+) -> Relevance:
+    """Which of these concepts, by default all, are necessary, relevant or irrelevant."""
+    n = family_of(oracle).n
+    asked = np.ones(n, bool) if concepts is None else as_mask(concepts, n)
+    kept = oracle(~np.eye(n + 1, n, -1, dtype=bool))
+    necessary = kept[0] & ~kept[1:]
+    witnesses = {j: Explanation("cxp", (j,), "proved") for j in indices(necessary)}
+    listed = explain(oracle, limit=None if n <= MAX_TABLE else FIRST_LOOK, time_limit=time_limit)
+    clock = Clock(None if time_limit is None else max(0, time_limit - listed.seconds))
+    for found in listed.cxps, listed.axps:
+        members = found.masks() & (found.codes == PROVED)[:, None]
+        for concept in indices(members.any(0)):
+            witnesses.setdefault(concept, found[int(members[:, concept].argmax())])
+    open_ = [j for j in indices(asked) if j not in witnesses]
+    irrelevant = open_ if listed.complete else []
+    if not listed.complete and listed.stopped != "interrupt":
+        with clock:
+            # One hard concept must not starve the others, so each first gets a short turn.
+            for turn in 0.05, 1.0, np.inf:
+                for concept in open_:
+                    if concept not in witnesses and concept not in irrelevant:
+                        clock.check()
+                        witness, sure = _witness(oracle, concept, min(turn, clock.remaining))
+                        if witness is not None:
+                            witnesses = dict.fromkeys(witness.concepts, witness) | witnesses
+                        elif sure:
+                            irrelevant.append(concept)
+                if closed_form_of(oracle.family) is None and turn == 1:
+                    break  # a search that can only test would never end
+    relevant = tuple(j for j in indices(asked) if j in witnesses)
+    return Relevance(
+        indices(necessary & asked),
+        relevant,
+        tuple(sorted(irrelevant)),
+        tuple(j for j in open_ if j not in witnesses and j not in irrelevant),
+        {j: witnesses[j] for j in relevant},
+    )
+
+
+def _witness(oracle: Oracle, concept: int, seconds: float) -> tuple[Explanation | None, bool]:
+    """A proved explanation that holds the concept, or else whether there is sure to be none."""
+    kind: Kind = "cxp"
+    if (closed_form := closed_form_of(oracle.family)) is None:
+        best = smallest(oracle, kind, seconds, include=[concept])
+        proved = best.concepts is not None and best.guarantee == "proved"
+        return Explanation(kind, best.concepts or (), "proved") if proved else None, best.status == "none"
+    from conxp.encodings import cpsat
+
+    weak, alone = weak_explanation(closed_form, oracle.row, kind), np.arange(oracle.n) == concept
+    if not weak.weights[:, concept].any():
+        return None, True
+    optimum = cpsat.minimize(explanation_with(weak, alone, np.zeros_like(alone)), None, Clock(seconds))
+    if optimum.x is None:
+        return None, optimum.finished
+    return Explanation(kind, indices(pruned(weak, optimum.x, np.ones(oracle.n))), "proved"), True
+
+
+def attribution(
+    source: Oracle | Result, time_limit: float | None = None, *, limit: int | None = None
+) -> Attribution:
+    """From a result, or from an oracle by listing up to `limit` explanations."""
+    if isinstance(source, Result):
+        result = source
+    else:
+        family = family_of(source)
+        if limit is None and family.n > MAX_TABLE:
+            limit = MOST_LISTED["solver" if closed_form_of(family) is None else "closed-form"]
+        result = explain(source, limit=limit, time_limit=time_limit, aim="axp")
+    axps = result.axps
+    shares, weighted = np.zeros((2, axps.n))
+    for start in range(0, len(axps), 4096):
+        block = axps[start : start + 4096]
+        shares += block.masks().sum(0)
+        weighted += 1 / block.sizes.clip(1) @ block.masks()
+    exact = result.complete or (0 < axps.n <= result.shortest_through and TESTED not in axps.codes)
+    count, weakest = max(len(axps), 1), GUARANTEES[axps.codes.min()] if len(axps) else None
+    return Attribution(shares / count, weighted / count, len(axps), exact, weakest)
