@@ -93,7 +93,7 @@ def pairs(cifar: Path) -> None:
             )
 
 
-def tested(cifar: Path, images: int = 20, each: int = 10) -> None:
+def tested(cifar: Path, images: int = 10, each: int = 20) -> None:
     """LEACE past 16 concepts: the `tested` AXps that a fresh search, 20 times longer, refutes."""
     run, rows = ships(cifar)
     random = np.random.default_rng(0)
@@ -106,8 +106,8 @@ def tested(cifar: Path, images: int = 20, each: int = 10) -> None:
             for index in random.permutation(len(axps))[:each]:
                 verdicts.append(conxp.refute(oracle, axps[index].concepts, effort=20, seed=1) is not None)
         print(
-            f"LEACE, {size} words, {images} images, {candidates:,} tested AXps: {sum(verdicts)} of a sample of "
-            f"{len(verdicts)} are refuted ({np.mean(verdicts):.0%})"
+            f"LEACE, {size} words, {images} images, {candidates:,} tested AXps: {sum(verdicts)} of a sample "
+            f"of {len(verdicts)} are refuted ({np.mean(verdicts):.0%})"
         )
 
 

@@ -11,6 +11,7 @@ from conxp.errors import ConxpError
 from conxp.oracles import lasso
 from conxp.oracles.leace import Leace
 from conxp.oracles.splice import Splice
+from conxp.oracles.subset_solve import solve_by_lapack, solve_subsets
 
 
 def normal(*shape, seed=0):
@@ -117,6 +118,16 @@ def test_leace_shares_each_solve_between_images(n, images, targets):
     erased = (torch.arange(2**n)[:, None] >> torch.arange(n) & 1).bool()
     one_by_one = torch.stack([eraser.edits(row.expand(2**n, n), erased, targets) for row in amounts])
     torch.testing.assert_close(eraser.shared_edits(amounts, erased, targets), one_by_one)
+
+
+@pytest.mark.parametrize("solve", [solve_subsets, solve_by_lapack])
+@pytest.mark.parametrize(("n", "width", "shared"), [(9, 4, False), (9, 4, True), (130, 64, False)])
+def test_subsets_are_solved_as_one_at_a_time(solve, n, width, shared):
+    matrix, vectors = torch.cov(normal(n, 3 * n)), normal(1 if shared else 301, 2, n, seed=1)
+    members = normal(301, n, seed=2).argsort(1) < torch.arange(301)[:, None] % (width + 1)
+    solved = solve(torch.block_diag(matrix, torch.eye(width)), vectors, members, width)
+    assert not (solved * ~members[:, None]).any()
+    torch.testing.assert_close(solved @ matrix * members[:, None], vectors * members[:, None])
 
 
 @pytest.mark.parametrize("seed", range(12))

@@ -25,7 +25,7 @@ PREPARE = transforms.Compose([transforms.Resize((8, 8)), transforms.ToTensor()])
 SOURCE = """
 from torch import nn
 def build():
-    return nn.Sequential(nn.Flatten(), nn.Linear(192, 160), nn.Tanh(), nn.Linear(160, 12), nn.ReLU(), nn.Linear(12, 3))
+    return nn.Sequential(*wide()[:-1], nn.Linear(160, 12), nn.ReLU(), nn.Linear(12, 3))
 def wide():
     return nn.Sequential(nn.Flatten(), nn.Linear(192, 160), nn.Tanh(), nn.Linear(160, 3))
 """

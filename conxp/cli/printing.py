@@ -68,9 +68,8 @@ def print_run(run: Run, folder: Path | None, as_json: bool = False) -> None:
     accuracy = f", accuracy {right / judged:.1%}" if judged else ""
     accuracy += f" on the {judged:,} held out and labelled" * (0 < judged < len(subject.images))
     out.print(text(f"Model: {subject.about['model']}"))
-    out.print(
-        f"Images: {len(subject.images):,} in {len(subject.outputs or subject.classes):,} classes{accuracy}"
-    )
+    classes = f" in {len(subject.outputs):,} classes" if subject.outputs else ", unlabelled"
+    out.print(f"Images: {len(subject.images):,}{classes}{accuracy}")
     for note in subject.about.get("notes", ()):
         out.print(text(note))
     for behavior in run.behaviors:

@@ -108,6 +108,10 @@ def _print(study: VocabularyStudy, most: int = 128) -> None:
     for eraser, curve in curves.items():
         if curve.stopped:
             out.print(text(f"\n{eraser}: {curve.stopped}"))
+    if not study.size:
+        out.print(
+            "\nThe test is strict: erasing only some of the words changes more answers than erasing all."
+        )
     words = study.vocabulary
     verdict = (
         f"These {len(words):,} words pass"

@@ -8,17 +8,21 @@ Pivoting is sequential, so it runs on the CPU, one image per core; the large pro
 
 from __future__ import annotations
 
+from functools import partial
+
 import numpy as np
 import torch
-from numba import njit, prange
+from numba import njit
 from torch import Tensor
 
 from conxp.errors import ConxpError
+from conxp.oracles.cores import over_rows
 
 TOLERANCE = 1e-12  # on the gain, for concepts of unit length
 SPANNED = 1e-13  # a concept with this share of its squared length outside the support's span lies in it
 ADMITTED = 12  # concepts per round
 MAX_ROUNDS = 10_000
+CELLS_PER_STEP = 1 << 21
 WHOLE_GRAM = 2048  # up to this many concepts, all images share one Gram matrix
 CANDIDATES = 256  # past it, each image works on its support and this many other concepts at a time
 
@@ -53,21 +57,21 @@ def _by_working_sets(concepts: Tensor, points: Tensor, penalty: float, tolerance
 def _solve(grams: Tensor, first_gains: Tensor, start: Tensor, tolerance: float) -> Tensor:
     """`grams` holds one matrix for all images, or one for each; `first_gains` are the gains at w = 0."""
     gram_array, gain_array, weights = (t.cpu().contiguous().numpy() for t in (grams, first_gains, start))
-    if not _solve_all(gram_array, gain_array, weights, tolerance).all():
+    work = partial(_solve_rows, gram_array, gain_array, weights, tolerance)
+    if not all(over_rows(work, len(weights), max(1, CELLS_PER_STEP // weights.shape[1] ** 2))):
         raise ConxpError(
             "SpLiCE's lasso did not converge. Raise its penalty, or remove near-duplicate concepts."
         )
     return torch.from_numpy(weights).to(start.device)
 
 
-@njit(cache=True, parallel=True)
-def _solve_all(
-    grams: np.ndarray, first_gains: np.ndarray, weights: np.ndarray, tolerance: float
-) -> np.ndarray:
-    converged = np.zeros(len(weights), np.bool_)
-    for i in prange(len(weights)):
-        gram = grams[np.int64(i) % len(grams)]
-        converged[i] = _solve_one(gram, first_gains[i], weights[i], tolerance)
+@njit(cache=True, nogil=True)
+def _solve_rows(
+    grams: np.ndarray, first_gains: np.ndarray, weights: np.ndarray, tolerance: float, first: int, end: int
+) -> bool:
+    converged = True
+    for i in range(first, end):
+        converged &= _solve_one(grams[i % len(grams)], first_gains[i], weights[i], tolerance)
     return converged
 
 

@@ -15,11 +15,12 @@ from torch import Tensor
 
 from conxp.errors import ConxpError
 from conxp.oracles.erasers import DEPENDENCE_TOLERANCE, DirectionEraser
+from conxp.oracles.subset_solve import solve_subsets
 
 with warnings.catch_warnings(action="ignore", category=FutureWarning):  # it uses torch.jit.script
     from concept_erasure import LeaceFitter
 
-SOLVE_CELLS = {"cpu": 1 << 19, "cuda": 1 << 26}  # matrix entries per batched solve; a CPU's fit its cache
+SOLVE_CELLS = {"cpu": 1 << 20, "cuda": 1 << 26}  # matrix entries per batched solve
 
 
 class Leace(DirectionEraser):
@@ -85,10 +86,10 @@ class Leace(DirectionEraser):
         for rows, width, by_kept in _similar_masks(erased, vectors.shape[1]):
             own, members = vectors if len(vectors) == 1 else vectors[rows], erased[rows]
             if by_kept:  # with H = G⁻¹ and K the kept concepts, the solution is H (v − H[K, K]⁻¹ (H v)[K])
-                kept_part = _solve_subsets(self.padded_inverse, own @ self.inverse, ~members, width)
+                kept_part = solve_subsets(self.padded_inverse, own @ self.inverse, ~members, width)
                 solved[rows] = (own - kept_part) @ self.inverse * members[:, None]
             else:
-                solved[rows] = _solve_subsets(self.padded_gram, own, members, width)
+                solved[rows] = solve_subsets(self.padded_gram, own, members, width)
         return solved
 
 
@@ -111,21 +112,6 @@ def _similar_masks(erased: Tensor, vectors: int) -> Iterator[tuple[Tensor, int, 
         width = max(int(band.max()), 1)
         for part in rows.split(max(1, budget // (width * width + vectors * n))):
             yield part, width, bool(kept[0])
-
-
-def _solve_subsets(padded: Tensor, vectors: Tensor, members: Tensor, width: int) -> Tensor:
-    """`M[S, S]⁻¹ v[S]` for subsets S of at most `width` members, where `padded` is M beside an identity."""
-    (batch, n), c = members.shape, vectors.shape[1]
-    # Members go to the first places of `index`, and all others to a spare one; what is left over is padding.
-    index = torch.arange(n, n + width + 1, device=members.device).repeat(batch, 1)
-    places = torch.where(members, members.cumsum(1) - 1, width)
-    index = index.scatter_(1, places, torch.arange(n, device=members.device).expand(batch, n))[:, :width]
-
-    blocks = padded.take(index[:, :, None] * len(padded) + index[:, None, :])
-    columns = index[:, None, :].expand(batch, c, width)
-    sides = torch.nn.functional.pad(vectors, (0, width)).expand(batch, c, n + width).gather(2, columns)
-    solutions = torch.linalg.solve_ex(blocks.mT, sides.mT).result.mT
-    return vectors.new_zeros(batch, c, n + width).scatter_(2, columns, solutions)[..., :n]
 
 
 def _check_sample(concepts: Tensor, train: Tensor, labels: Tensor | None) -> None:

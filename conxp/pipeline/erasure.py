@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
+from weakref import WeakKeyDictionary
 
 import numpy as np
 import torch
@@ -17,6 +19,8 @@ if TYPE_CHECKING:
     from conxp.oracles.heads import HeadOracles
 
 PAPER_LEACE_SAMPLE = 500
+# A fit is cubic in the number of features, and a run's behaviours mostly share their words.
+_last_leace: WeakKeyDictionary[Subject, tuple[object, Eraser]] = WeakKeyDictionary()
 
 
 def has_closed_form(subject: Subject, settings: Settings) -> bool:
@@ -26,14 +30,7 @@ def has_closed_form(subject: Subject, settings: Settings) -> bool:
 def build_eraser(subject: Subject, vocabulary: Concepts, settings: Settings) -> Eraser:
     concepts, center = torch.tensor(subject.pulled_back(vocabulary.vectors)), torch.tensor(subject.center)
     if settings.eraser == "leace":
-        from conxp.oracles.leace import Leace
-
-        sample = subject.reference()
-        if settings.paper:
-            sample = sample[
-                np.random.default_rng(settings.seed).permutation(len(sample))[:PAPER_LEACE_SAMPLE]
-            ]
-        return Leace(concepts, torch.tensor(sample), center, vocabulary.words)
+        return _leace(subject, concepts, vocabulary.words, settings)
     if settings.eraser == "splice":
         from conxp.oracles.splice import Splice
 
@@ -43,6 +40,20 @@ def build_eraser(subject: Subject, vocabulary: Concepts, settings: Settings) -> 
         vectors, to_clip, directions = map(torch.tensor, arrays)
         return Splice(vectors, center, to_concepts=to_clip, directions=directions)
     return Ortho(concepts, center, vocabulary.words, pseudoinverse=settings.paper)
+
+
+def _leace(subject: Subject, concepts: torch.Tensor, words: Sequence[str], settings: Settings) -> Eraser:
+    from conxp.oracles.leace import Leace
+
+    key = concepts.numpy().tobytes(), settings.paper, settings.seed
+    if subject not in _last_leace or _last_leace[subject][0] != key:
+        sample = subject.reference()
+        if settings.paper:
+            sample = sample[
+                np.random.default_rng(settings.seed).permutation(len(sample))[:PAPER_LEACE_SAMPLE]
+            ]
+        _last_leace[subject] = key, Leace(concepts, torch.tensor(sample), words=words)
+    return _last_leace[subject][1]
 
 
 def share_removed(subject: Subject, vocabulary: Concepts, settings: Settings) -> np.ndarray | None:

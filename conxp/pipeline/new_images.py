@@ -14,7 +14,7 @@ from conxp.pipeline.preparation import Inputs
 from conxp.pipeline.run import Run
 from conxp.pipeline.subject import Head, Subject, predict
 from conxp.vision.classes import find_class
-from conxp.vision.clip import load_clip
+from conxp.vision.clip import DEFAULT_CLIP, load_clip
 from conxp.vision.concepts import unit
 from conxp.vision.embedding import embed
 from conxp.vision.encoders import Encoder
@@ -34,6 +34,7 @@ def with_new_images(run: Run, inputs: Inputs, settings: dict[str, Any]) -> Run:
         name: getattr(inputs, name) for name in ("reference", "classes", "names", "prompts", "templates")
     }
     fixed |= {"features": source.features} | {name: settings.get(name) or None for name in ("paper", "order")}
+    fixed["clip"] = None if inputs.clip in (DEFAULT_CLIP, old.about["clip"]) else inputs.clip
     if given := [name for name, value in fixed.items() if value is not None]:
         raise ConxpError(f"The saved run decides {given[0]}, so --from does not take it.")
 

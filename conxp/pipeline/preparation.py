@@ -53,16 +53,21 @@ class Inputs:
         if unknown := sorted(set(options) - set(cls.__annotations__)):
             raise ConxpError(f"There is no option {unknown[0]!r}.")
         source = Source(model, **of_source)
-        if source.is_zero_shot:
-            if given := [name for name, value in of_source.items() if value]:
-                raise ConxpError(f"--{given[0]} needs a model of your own, such as --model timm:resnet18.")
-            if model not in (None, "clip"):
-                options["clip"] = model.removeprefix("clip:")
-        elif options.get("prompts") is not None:
-            raise ConxpError("--prompts are the captions of zero-shot CLIP's classes. This model needs none.")
-        elif source.features is not None and options.get("reference") is not None:
-            raise ConxpError("With features, add reference images to the images themselves, with no label.")
+        if source.is_zero_shot and model not in (None, "clip"):
+            options["clip"] = model.removeprefix("clip:")
         return cls(source, images, **options)
+
+    def require_consistent(self) -> None:
+        source = self.source
+        if source.is_zero_shot:
+            if given := [
+                name for name in ("weights", "layer", "preprocess", "probe") if getattr(source, name)
+            ]:
+                raise ConxpError(f"--{given[0]} needs a model of your own, such as --model timm:resnet18.")
+        elif self.prompts is not None:
+            raise ConxpError("--prompts are the captions of zero-shot CLIP's classes. This model needs none.")
+        elif source.features is not None and self.reference is not None:
+            raise ConxpError("With features, add reference images to the images themselves, with no label.")
 
 
 @dataclass(frozen=True, eq=False)
@@ -79,6 +84,7 @@ class Embedded:
 
 
 def embed_inputs(inputs: Inputs, seed: int = 0, check: ClassCheck | None = None) -> Embedded:
+    inputs.require_consistent()
     templates, prompts = read_templates(inputs.templates), read_templates(inputs.prompts)
     source, images, device = inputs.source, load_images(inputs.images), inputs.device
     extra = None if inputs.reference is None else _not_among(load_images(inputs.reference), images)

@@ -21,6 +21,8 @@ SMALLEST, LARGEST = 32, 128
 WITHOUT_CLOSED_FORM = 16
 """The most concepts whose masks can all be tried, which is what proves explanations then."""
 ENOUGH_EXPLAINED = 0.8
+SPLICE_STEP = 8
+"""SpLiCE decomposes the images afresh for every size, so its vocabulary grows by this many words at a time."""
 SAMPLE = 5000
 """The most images that the ordering looks at."""
 
@@ -131,7 +133,8 @@ def choose_vocabulary(
     if settings.size or not has_closed_form(subject, settings):
         return order[: settings.size or WITHOUT_CLOSED_FORM]
     shares: dict[int, float] = {}
-    for size in range(min(SMALLEST, len(order)), min(LARGEST, len(order)) + 1):
+    step = SPLICE_STEP if settings.eraser == "splice" else 1
+    for size in [*range(SMALLEST, min(LARGEST, len(order)), step), min(LARGEST, len(order))]:
         oracles = build_oracles(subject, pool.concepts.take(order[:size]), behavior.rows, settings)
         shares[size] = explainable(oracles).mean()
         if shares[size] >= ENOUGH_EXPLAINED:

@@ -134,7 +134,10 @@ def _create(name: str, stamp: str) -> tuple[Any, Any, Any]:
     architecture, weights = _split(name)
     if weights:
         if architecture not in open_clip.list_models():
-            raise ConxpError(f"open_clip has no model {architecture!r}; see open_clip.list_pretrained().")
+            raise ConxpError(
+                f"open_clip has no model {architecture!r}; see open_clip.list_pretrained(). For a classifier "
+                f"on Hugging Face, give hf:{name}."
+            )
         config = open_clip.get_pretrained_cfg(architecture, weights)
         if not config and not Path(weights).is_file():
             tags = ", ".join(open_clip.list_pretrained_tags_by_model(architecture))

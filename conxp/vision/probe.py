@@ -12,7 +12,7 @@ from conxp.errors import ConxpError
 from conxp.vision.images import UNLABELLED, ImageSet
 from conxp.vision.splitting import linear_head, two_sided
 
-INVERSE_PENALTY = 0.1  # scikit-learn's C, for features scaled to a mean square of 1
+INVERSE_PENALTY = 0.01  # scikit-learn's C, for features scaled to a mean square of 1
 
 
 class Probe(NamedTuple):
