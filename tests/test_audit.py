@@ -21,7 +21,7 @@ from truth import (
 
 import conxp
 from conxp.engine import masks
-from conxp.engine.results import ASSUMED, KINDS, PROVED, Explanations, Result
+from conxp.engine.results import ASSUMED, KINDS, PROVED, TESTED, Explanations, Result
 from conxp.queries.auditing import REFUTED
 from conxp.queries.verification import TRUE, UNDECIDED
 
@@ -85,6 +85,15 @@ def test_the_audit_refutes_exactly_the_false_claims(oracle):
     for kind, truth in zip(KINDS, brute_force(oracle), strict=True):
         assert passing(claims, kind, verdicts[kind][0] == PROVED) == truth
         assert np.isin(verdicts[kind][0], (PROVED, REFUTED)).all()
+
+
+def test_a_search_refutes_an_axp_only_with_a_counterexample():
+    oracle = conxp.FunctionOracle(lambda kept: kept[:, 3] | ~kept[:, 0], 30)
+    axps = Explanations.from_ints("axp", 30, {0b1: ASSUMED, 0b1010: ASSUMED})
+    report = conxp.audit(oracle, replace(Result.empty(30, None, "solver"), axps=axps))
+    assert report.verdicts["axp"][0].tolist() == [REFUTED, TESTED]
+    (mask,) = report.counterexamples.values()
+    assert mask[0] and not oracle(mask[None])[0]
 
 
 @settings(max_examples=150)

@@ -92,7 +92,7 @@ def _sentences(entry: dict[str, Any]) -> Iterator[tuple[int, str]]:
         counts = entry[f"{kind}s"]
         verdicts = {
             "refuted": "false",
-            "proved": "true",
+            "proved": "proved",
             "tested": "not refuted",
             "unchecked": "not checked in time",
         }

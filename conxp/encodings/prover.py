@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import numpy as np
+from torch import nn
 
 from conxp.encodings import bounds
 from conxp.encodings.network import Networks, networks_of
 from conxp.engine.oracle import Oracles
 from conxp.engine.tested import Verdict
 
+MOST_PARAMETERS = 5_000_000
+"""A larger head is not even copied."""
 MOST_WORK = 200_000_000
 """For one question: about a tenth of a second."""
 ALLOWANCE = 3 * MOST_WORK
@@ -32,5 +35,8 @@ class Prover:
 
 
 def prover_of(oracles: Oracles) -> Prover | None:
+    head = getattr(oracles, "head", None)
+    if not isinstance(head, nn.Module) or sum(part.numel() for part in head.parameters()) > MOST_PARAMETERS:
+        return None
     networks = networks_of(oracles)
     return None if networks is None else Prover(networks)

@@ -84,10 +84,13 @@ def _entry(
         "cxps": report.counts("cxp"),
         "refuted": [
             _diagnosis(
-                case(place), explanation, min(DIAGNOSIS_SECONDS, np.inf if time_limit is None else time_limit)
+                case(place),
+                behavior.results[place].of(kind)[position],
+                DIAGNOSIS_SECONDS if time_limit is None else min(DIAGNOSIS_SECONDS, time_limit),
+                report.counterexamples.get((place, position)) if kind == "axp" else None,
             )
             for kind in KINDS
-            for place, explanation in islice(_refuted(behavior, report, kind), top)
+            for place, position in islice(_refuted(behavior, report, kind), top)
         ],
     }
 
@@ -103,7 +106,7 @@ def _violation(case: Case, pair: Violation) -> dict[str, Any]:
     }
 
 
-def _refuted(behavior: ExplainedBehavior, report: Audit, kind: Kind) -> Iterator[tuple[int, Explanation]]:
+def _refuted(behavior: ExplainedBehavior, report: Audit, kind: Kind) -> Iterator[tuple[int, int]]:
     """Shortest first, as those are the ones that people read."""
     places, positions, sizes = [], [], []
     for place, (verdicts, result) in enumerate(zip(report.verdicts[kind], behavior.results, strict=True)):
@@ -111,12 +114,13 @@ def _refuted(behavior: ExplainedBehavior, report: Audit, kind: Kind) -> Iterator
         places.append(np.full(len(positions[-1]), place))
         sizes.append(result.of(kind).sizes[positions[-1]])
     order = np.argsort(np.concatenate(sizes), kind="stable")
-    for place, position in zip(np.concatenate(places)[order], np.concatenate(positions)[order], strict=True):
-        yield int(place), behavior.results[place].of(kind)[int(position)]
+    return zip(np.concatenate(places)[order].tolist(), np.concatenate(positions)[order].tolist(), strict=True)
 
 
-def _diagnosis(case: Case, explanation: Explanation, seconds: float) -> dict[str, Any]:
-    found = diagnose(case.oracle, explanation.kind, explanation.concepts, seconds)
+def _diagnosis(
+    case: Case, explanation: Explanation, seconds: float, known: np.ndarray | None
+) -> dict[str, Any]:
+    found = diagnose(case.oracle, explanation.kind, explanation.concepts, seconds, known=known)
     counterexample = None
     if found.counterexample is not None:
         erased = indices(~found.counterexample)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from itertools import product
 
 import numpy as np
 
@@ -32,6 +33,8 @@ class Audit:
     """Algorithm 3's O_A and O_C."""
     verdicts: Mapping[Kind, Sequence[np.ndarray]]
     """For each oracle and each of its explanations, a key of VERDICTS. Proved ones are taken as they are."""
+    counterexamples: Mapping[tuple[int, int], np.ndarray]
+    """The masks behind the AXps that a search refuted, by oracle and place. `diagnose` finds any other."""
 
     def counts(self, kind: Kind) -> dict[str, int]:
         codes = np.bincount(np.concatenate(self.verdicts[kind]), minlength=UNCHECKED + 1)
@@ -70,7 +73,7 @@ def audit(
     return Audit(
         monotonicity(family, results, time_limit, seed),
         {kind: relaxation_rate(family, kind, top[kind], single, seed) for kind in KINDS},
-        _verdicts(family, results, Plan(seed=seed + 1, effort=4), Clock(time_limit)),
+        *_verdicts(family, results, Plan(seed=seed + 1, effort=4), Clock(time_limit)),
     )
 
 
@@ -82,29 +85,44 @@ def _most_listed(results: Sequence[Result], kind: Kind) -> np.ndarray:
 
 def _verdicts(
     family: Oracles, results: Sequence[Result], plan: Plan, clock: Clock
-) -> dict[Kind, list[np.ndarray]]:
+) -> tuple[dict[Kind, list[np.ndarray]], dict[tuple[int, int], np.ndarray]]:
     verdicts = {
         kind: [np.where(r.of(kind).codes == PROVED, PROVED, UNCHECKED).astype(np.uint8) for r in results]
         for kind in KINDS
     }
     doubted = [row for row in range(len(results)) if any(UNCHECKED in verdicts[kind][row] for kind in KINDS)]
-    decider = decider_of(family, plan)
+    decider, counterexamples = decider_of(family, plan), {}
     closed_form, engine = closed_form_of(decider), general_engine(decider, plan, clock)
+
+    def judge(row: int, kind: Kind, places: np.ndarray) -> np.ndarray:
+        sets, rows = results[row].of(kind).masks()[places], np.array([row])
+        if isinstance(decider, Table):
+            if row not in decider.safe:
+                decider.fill(
+                    np.array(doubted[doubted.index(row) :][: family.shared_rows]), Meter(family, clock)
+                )
+            truth = decider.result(row, Plan(limit=None)).of(kind)
+            return PROVED * np.isin(masks.pack(sets)[:, 0], truth.bits[:, 0])
+        if decider.is_monotone or kind == "cxp":
+            return (closed_form or engine).judge(rows, kind, sets)[0]
+        # Only a flip refutes an AXp here. That a search finds no witness for a member shows nothing.
+        standing = np.ones(len(sets), bool)
+        for index, flip in enumerate(engine.flips_within(rows.repeat(len(sets)), ~sets)):
+            if flip is not None:
+                standing[index], counterexamples[row, int(places[index])] = (
+                    False,
+                    ~masks.to_mask(flip, family.n),
+                )
+        codes = np.full(len(sets), REFUTED)
+        codes[standing] = (
+            np.maximum(engine.judge(rows, kind, sets[standing])[0], TESTED) if engine.prover else TESTED
+        )
+        return codes
+
     with clock:
-        for place, row in enumerate(doubted):
-            if isinstance(decider, Table):
-                if row not in decider.safe:
-                    decider.fill(np.array(doubted[place : place + family.shared_rows]), Meter(family, clock))
-                truth = decider.result(row, Plan(limit=None))
-            for kind in KINDS:
-                codes, listed = verdicts[kind][row], results[row].of(kind)
-                open_ = np.flatnonzero(codes == UNCHECKED)
-                if isinstance(decider, Table):
-                    codes[open_] = PROVED * np.isin(listed.bits[open_, 0], truth.of(kind).bits[:, 0])
-                elif len(open_):
-                    codes[open_] = (closed_form or engine).judge(
-                        np.array([row]), kind, listed.masks()[open_]
-                    )[0]
+        for row, kind in product(doubted, KINDS):
+            if len(places := np.flatnonzero(verdicts[kind][row] == UNCHECKED)):
+                verdicts[kind][row][places] = judge(row, kind, places)
     if clock.stopped == "interrupt":
         raise KeyboardInterrupt
-    return verdicts
+    return verdicts, counterexamples

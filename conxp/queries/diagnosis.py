@@ -48,15 +48,19 @@ def diagnose(
     time_limit: float | None = None,
     *,
     samples: int = 2048,
+    known: np.ndarray | None = None,
 ) -> Diagnosis:
-    """`time_limit` is for each of the two searches: the least counterexample, and the nearest explanation."""
+    """`time_limit` is for each of the two searches: the least counterexample, and the nearest explanation.
+
+    `known` is a counterexample to fall back on, from `Audit.counterexamples`.
+    """
     require_choice("kind", kind, KINDS)
     members = as_mask(concepts, family_of(oracle).n)
     claimed, erasable = indices(members), ~members if kind == "axp" else members
     flip = smallest(oracle, "cxp", time_limit, exclude=indices(~erasable))
     mask = None if flip.concepts is None else ~as_mask(flip.concepts, oracle.n)
     if mask is None and flip.status != "none" and closed_form_of(oracle.family) is None:
-        mask = refute(oracle, indices(~erasable))
+        mask = refute(oracle, indices(~erasable)) if known is None else known
     if kind == "cxp" and flip:
         nearest = flip
     else:

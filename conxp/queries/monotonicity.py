@@ -12,14 +12,16 @@ import numpy as np
 from conxp.encodings.inequalities import leads, violation
 from conxp.engine.lockstep import Meter
 from conxp.engine.oracle import Oracle, Oracles, by_family
-from conxp.engine.plan import MAX_TABLE, Clock
+from conxp.engine.plan import MAX_TABLE, Clock, Plan
 from conxp.engine.results import PROVED, Result
 from conxp.engine.search import all_masks
-from conxp.enumeration.dispatch import closed_form_of
+from conxp.enumeration.dispatch import check_results, closed_form_of, explain_rows
+from conxp.queries.asking import require_count
 
 Finding = Literal["violated", "monotone", "no violation found", "not checked"]
 STARTS = 4
 """Known CXps to which each other concept is added in turn."""
+SHORTEST_CXPS = Plan(limit=2 * STARTS)
 CHAIN_MASKS = 4096
 
 
@@ -54,18 +56,28 @@ class Monotonicity:
 
 def monotonicity(
     oracles: Oracle | Sequence[Oracle],
-    results: Sequence[Result] | None = None,
+    results: Result | Sequence[Result] | None = None,
     time_limit: float | None = None,
     seed: int = 0,
 ) -> Monotonicity:
     """Exact with a closed form or up to 16 concepts, and otherwise a search. `results` give it a start."""
+    require_count("seed", seed, 0)
+    groups = by_family([oracles] if isinstance(oracles, Oracle) else oracles)
+    if results is not None:
+        results = [results] if isinstance(results, Result) else results
+        check_results(groups, results)
+    starts: dict[int, Result] = dict(enumerate(results or ()))
+    for family, rows, positions in groups:
+        if (
+            closed_form := closed_form_of(family)
+        ) is not None:  # true CXps only just flip, so undo most easily
+            listed = explain_rows(closed_form, rows, [None] * len(rows), SHORTEST_CXPS, Clock(), "auto")
+            starts.update(zip(positions.tolist(), listed, strict=True))
     jobs: dict[int, tuple[Meter, int]] = {}
     clock, rng = Clock(time_limit), np.random.default_rng(seed)
-    for family, rows, positions in by_family([oracles] if isinstance(oracles, Oracle) else oracles):
+    for family, rows, positions in groups:
         meter = Meter(family, clock)
-        jobs |= {
-            position: (meter, row) for position, row in zip(positions.tolist(), rows.tolist(), strict=True)
-        }
+        jobs.update(zip(positions.tolist(), ((meter, row) for row in rows.tolist()), strict=True))
     findings: list[Finding] = ["not checked"] * len(jobs)
     violations: list[Violation | None] = [None] * len(jobs)
     blame: Counter[int] = Counter()
@@ -79,7 +91,7 @@ def monotonicity(
 
     with clock:
         for position, (meter, row) in jobs.items():
-            result = None if results is None else results[position]
+            result = starts.get(position)
             if meter.oracles.is_monotone or (result is not None and _cannot_change(result)):
                 findings[position] = "monotone"
             elif result is not None and len(result.cxps):

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from conxp.encodings.inequalities import explanation_with, weak_explanation
+from conxp.encodings.inequalities import Condition, explanation_with, weak_explanation
 from conxp.engine.oracle import Oracle
 from conxp.engine.plan import MAX_TABLE, Clock
 from conxp.engine.results import GUARANTEES, PROVED, TESTED, Explanation, Guarantee, Kind, Result
@@ -17,6 +17,7 @@ from conxp.queries.asking import as_mask, family_of, indices
 from conxp.queries.smallest import pruned, smallest
 
 FIRST_LOOK = 250
+RIVALS_TRIED = 4
 MOST_LISTED = {"closed-form": 200_000, "solver": 2_000}
 
 
@@ -97,15 +98,28 @@ def _witness(oracle: Oracle, concept: int, seconds: float) -> tuple[Explanation 
         best = smallest(oracle, kind, seconds, include=[concept])
         proved = best.concepts is not None and best.guarantee == "proved"
         return Explanation(kind, best.concepts or (), "proved") if proved else None, best.status == "none"
-    from conxp.encodings import cpsat
-
     weak, alone = weak_explanation(closed_form, oracle.row, kind), np.arange(oracle.n) == concept
     if not weak.weights[:, concept].any():
         return None, True
-    optimum = cpsat.minimize(explanation_with(weak, alone, np.zeros_like(alone)), None, Clock(seconds))
-    if optimum.x is None:
-        return None, optimum.finished
-    return Explanation(kind, indices(pruned(weak, optimum.x, np.ones(oracle.n))), "proved"), True
+    if (members := _tipped_by(weak, concept)) is None:
+        from conxp.encodings import cpsat
+
+        optimum = cpsat.minimize(explanation_with(weak, alone, np.zeros_like(alone)), None, Clock(seconds))
+        if (members := optimum.x) is None:
+            return None, optimum.finished
+    return Explanation(kind, indices(pruned(weak, members, np.ones(oracle.n))), "proved"), True
+
+
+def _tipped_by(weak: Condition, concept: int) -> np.ndarray | None:
+    """A set that flips only with the concept: fill up to just short of one rival's margin, and add it."""
+    for rival in np.argsort(-weak.weights[:, concept] / weak.needs.clip(1))[:RIVALS_TRIED]:
+        members, room = np.arange(weak.weights.shape[1]) == concept, weak.needs.copy()
+        for other in np.argsort(-weak.weights[rival]).tolist():
+            if other != concept and (weak.weights[:, other] < room).all():
+                members[other], room = True, room - weak.weights[:, other]
+            if (room > 0).all() and (weak.weights[:, concept] >= room).any():
+                return members
+    return None
 
 
 def attribution(

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -18,6 +18,7 @@ from conxp.engine.oracle import Oracle, Oracles
 from conxp.engine.plan import MAX_TABLE, Clock, Plan
 from conxp.engine.results import GUARANTEES, KINDS, TESTED, Kind
 from conxp.engine.table import Table
+from conxp.engine.tested import MOST_TRIED
 from conxp.engine.xpenum import OTHER, Map
 from conxp.enumeration.dispatch import closed_form_of, decider_of, general_engine
 from conxp.errors import require_choice
@@ -25,6 +26,9 @@ from conxp.queries.asking import Best, after_erasing, as_constraints, as_costs, 
 
 if TYPE_CHECKING:
     from conxp.oracles.closed_form.family import ClosedForm
+
+MOST_THOROUGH = 24
+"""Up to this many concepts, 16 erasable ones have all their subsets tried: that proves most explanations."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,7 +72,15 @@ def smallest(
             listed = decider.result(oracle.row, Plan(limit=None)).of(kind).masks()
             return Best.of(kind, wanted.cheapest(listed), wanted.costs, math.inf)
         return Best.of(kind, None, wanted.costs, 0)
-    return _by_hitting_sets(decider, oracle.row, wanted, plan, clock)
+    if kind == "axp" or decider.is_monotone or assume_monotone or wanted.include.any():
+        return _by_hitting_sets(decider, oracle.row, wanted, plan, clock)
+    first_turn = Clock(None if time_limit is None else time_limit / 2)
+    short = _cxp_by_size(Meter(decider, first_turn), oracle.row, wanted)
+    if short.status in ("optimal", "none") or first_turn.stopped == "interrupt":
+        return short
+    searched = _by_hitting_sets(decider, oracle.row, wanted, plan, clock, short.bound)
+    best = min(short, searched, key=lambda answer: answer.cost)
+    return replace(best, bound=min(best.cost, searched.bound))
 
 
 def _by_closed_form(closed_form: ClosedForm, row: int, wanted: Wanted, time_limit: float | None) -> Best:
@@ -137,13 +149,15 @@ class _Seeds(Map):
                 self.seeds.add(clause, 1 << concept)
 
 
-def _by_hitting_sets(oracles: Oracles, row: int, wanted: Wanted, plan: Plan, clock: Clock) -> Best:
+def _by_hitting_sets(
+    oracles: Oracles, row: int, wanted: Wanted, plan: Plan, clock: Clock, bound: float = 0
+) -> Best:
     """Implicit hitting sets (Ignatiev et al., 2015): an explanation meets every one of the other kind.
 
     So the cheapest set that meets those found so far is a lower bound, and if it explains, it is the answer.
     """
     n, kind, costs = oracles.n, wanted.kind, wanted.costs
-    found, bound, meter = Findings(n), 0.0, Meter(oracles, clock)
+    found, meter = Findings(n), Meter(oracles, clock)
 
     def best_so_far() -> np.ndarray | None:
         return wanted.cheapest(masks.unpack(masks.from_ints(found.of(kind), n), n))
@@ -164,30 +178,28 @@ def _by_hitting_sets(oracles: Oracles, row: int, wanted: Wanted, plan: Plan, clo
             # Every flip is real, but a `tested` AXp may be false: what it rules out is not proved.
             if TESTED not in found.axps.values() or (kind == "axp" and not wanted.include.any()):
                 bound = max(bound, min(floor, math.inf if best is None else costs[best].sum()))
-            if seed is None or (best is not None and costs[best].sum() <= floor):
+            if seed is None or (best is not None and costs[best].sum() <= max(floor, bound)):
                 return
             yield from _explore(checks, seed)
 
     with clock:
-        checks = general_engine(oracles, plan, clock).checks(row, found, MAX_TABLE)
+        checks = general_engine(oracles, plan, clock).checks(
+            row, found, MAX_TABLE if n <= MOST_THOROUGH else MOST_TRIED
+        )
         lockstep.run(meter, [(row, search(checks))], 1)
     best = best_so_far()
     guarantee = "proved" if best is None else GUARANTEES[found.of(kind)[masks.to_int(best)]]
-    answer = Best.of(kind, best, costs, bound, guarantee)
-    if kind == "axp" or answer.status in ("optimal", "none") or wanted.include.any() or plan.assume_monotone:
-        return answer
-    best, floor = try_by_size(
-        lambda sets: ~after_erasing(meter, oracles.kept, row, sets),
-        wanted.include,
-        wanted.exclude,
-        costs,
-        best,
-        clock,
-    )
-    if best is not None and floor >= costs[best].sum():
-        return Best.of(kind, best, costs, floor)
-    # A flip from a search that was cut short has not been shown minimal.
-    return Best.of(kind, best_so_far(), costs, max(bound, floor), guarantee)
+    return Best.of(kind, best, costs, bound, guarantee)
+
+
+def _cxp_by_size(meter: Meter, row: int, wanted: Wanted) -> Best:
+    """Where AXps can only be tested, trying all cheaper sets is the one way to prove a CXp the cheapest."""
+
+    def flips(sets: np.ndarray) -> np.ndarray:
+        return ~after_erasing(meter, meter.oracles.kept, row, sets)
+
+    best, floor = try_by_size(flips, wanted.include, wanted.exclude, wanted.costs, None, meter.clock)
+    return Best.of("cxp", best, wanted.costs, floor)  # minimal, as all its subsets came before it
 
 
 def _explore(checks: Checks, kept: int) -> Task[None]:
