@@ -5,6 +5,7 @@ from __future__ import annotations
 import csv
 import os
 from collections.abc import Iterable, Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from conxp.vision.files import write_output
@@ -24,13 +25,13 @@ def table(metric: str, columns: Sequence[str], rows: Iterable[Sequence[Any]]) ->
     return frame
 
 
-def write_csv(frame: DataFrame, path: str | os.PathLike[str]) -> None:
+def write_csv(frame: DataFrame, path: str | os.PathLike[str]) -> Path:
     """Text that a spreadsheet would run as a formula gets a leading apostrophe."""
     safe = frame.rename(columns=_as_text)
     for column in safe.select_dtypes(exclude=["number", "bool"]):
         safe[column] = safe[column].astype(object).map(_as_text)
     content = safe.to_csv(index=False, quoting=csv.QUOTE_NONNUMERIC, lineterminator="\n")
-    write_output(path, content.encode("utf-8-sig", "backslashreplace"))
+    return write_output(path, content.encode("utf-8-sig", "backslashreplace"))
 
 
 def _as_text(cell: Any) -> Any:

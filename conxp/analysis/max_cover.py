@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -51,9 +50,7 @@ def exact_cover(sets: csr_array, greedy: Sequence[Cover], seconds: float) -> lis
         if cover.covered < cover.bound and clock.remaining:
             # A better cover is beyond the best of one row fewer by at most the size of its smallest row.
             useful = rows[sizes > cover.covered - (covers[-1].bound if covers else 0)]
-            cover = _solve(
-                sets, useful.tolist(), k, cover, Clock(clock.remaining / min(3, len(greedy) - k + 1))
-            )
+            cover = _solve(sets, useful, k, cover, Clock(clock.remaining / min(3, len(greedy) - k + 1)))
         covers.append(cover)
     return covers
 
@@ -78,25 +75,15 @@ def _undominated(sets: csr_array) -> np.ndarray:
     return np.array(kept, int)
 
 
-def _solve(sets: csr_array, rows: list[int], k: int, known: Cover, clock: Clock) -> Cover:
-    from ortools.sat.python import cp_model
+def _solve(sets: csr_array, rows: np.ndarray, k: int, known: Cover, clock: Clock) -> Cover:
+    from conxp.analysis.choice import Choice
 
-    from conxp.encodings.cpsat import solve
-
-    model, total = cp_model.CpModel(), cp_model.LinearExpr.sum
-    taken = [model.new_bool_var("") for _ in rows]
-    by_column, reached = sets[np.array(rows, int)].T.tocsr(), []
-    for column in range(sets.shape[1]):
-        reached.append(model.new_bool_var(""))
-        model.add_bool_or([~reached[-1], *(taken[i] for i in _columns(by_column, column).tolist())])
-    model.add(total(taken) <= k)
-    model.add(total(reached) > known.covered)
-    model.maximize(total(reached))
-    solver, status = solve(model, clock)
-    if status == cp_model.INFEASIBLE:
-        return known._replace(bound=known.covered)
-    if status == cp_model.UNKNOWN:
-        return known
-    chosen = [row for row, variable in zip(rows, taken, strict=True) if solver.boolean_value(variable)]
-    bound = min(known.bound, math.floor(solver.best_objective_bound + 1e-6))
-    return Cover(tuple(chosen), len(np.unique(sets[chosen].indices)), bound)
+    choice, by_column = Choice(len(rows)), sets[rows].T.tocsr()
+    reached = [choice.flag() for _ in range(sets.shape[1])]
+    for column, flag in enumerate(reached):
+        choice.model.add_bool_or([~flag, *(choice.members[i] for i in _columns(by_column, column).tolist())])
+    choice.model.add(choice.dot(np.ones(len(rows))) <= k)
+    taken, bound = choice.improve(reached, known.covered, clock)
+    if taken is not None:
+        known = Cover(tuple(rows[taken].tolist()), len(np.unique(sets[rows[taken]].indices)), known.bound)
+    return known._replace(bound=int(min(known.bound, bound)))

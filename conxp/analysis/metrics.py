@@ -68,7 +68,7 @@ def time_per_image(behavior: Explained) -> DataFrame:
 
 
 def top_overlap(first: Explained, second: Explained, k: int) -> Iterator[tuple[str, int, int, int]]:
-    """For each kind and each K up to `k`: how many explanations are among the top K of both, and of either."""
+    """For each kind and K up to `k`: how many explanations are among the top K of both, and of either."""
     if tuple(first.words) != tuple(second.words):
         raise ConxpError("The two halves have different vocabularies. Explain both in the same words.")
     for kind in KINDS:

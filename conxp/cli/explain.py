@@ -6,6 +6,7 @@ from typer import Option
 
 from conxp.cli import model_options as shared
 from conxp.cli import options
+from conxp.cli.report import NoReport, Page, finish
 
 
 def command(
@@ -65,15 +66,16 @@ def command(
     device: shared.Device = None,
     out: options.Out = None,
     overwrite: options.Overwrite = False,
+    report: Page = None,
+    no_report: NoReport = False,
     json: options.Json = False,
 ) -> None:
     """Explain a classifier's behaviours on a set of images.
 
     By default the classifier is zero-shot CLIP, and the behaviours are its commonest mistakes and each class.
     """
-    arguments = shared.given(locals(), "model", "json")
+    arguments = shared.given(locals(), "model", "json", "report", "no_report")
 
-    from conxp.cli.printing import print_run
     from conxp.pipeline.explain import explain_model
 
-    print_run(explain_model(model, progress=True, **arguments), out, json)
+    finish(explain_model(model, progress=True, report=False, **arguments), out, report, no_report, json)

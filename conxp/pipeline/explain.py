@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+import conxp
 from conxp.analysis.behaviors import CONFUSIONS, Behavior, select_behaviors
 from conxp.errors import ConxpError
 from conxp.pipeline.erasure import share_removed
@@ -42,6 +43,7 @@ def explain_model(
     from_run: Run | str | os.PathLike[str] | None = None,
     out: str | os.PathLike[str] | None = None,
     overwrite: bool = False,
+    report: bool = True,
     progress: bool = False,
     **options: Any,
 ) -> Run:
@@ -51,6 +53,7 @@ def explain_model(
     images: a folder, a table of paths and labels, or a torch `Dataset`.
     behaviors: sets of images to explain by name, as masks or rows, in place of cells of the confusion matrix.
     from_run: a run whose model, reference set and words explain these new images (`--from`).
+    report: with `out`, write the HTML report there too.
     options: of the model, `weights`, `layer`, `preprocess`, `probe` and `features` (whose head is then
         `model`); of the data, `reference`, `classes` and `names`; of CLIP, `clip`, `prompts` and `templates`;
         `device`; and the fields of `Settings`, such as `eraser`, `limit` and `paper`.
@@ -94,6 +97,8 @@ def explain_model(
     run = _with_note_on_words(run)
     if out is not None:
         run.save(out, overwrite)
+        if report:
+            conxp.write_report(run, folder=out)
     return run
 
 

@@ -18,6 +18,7 @@ from conxp.vision.files import write_atomically
 
 MANIFEST = "manifest.json"
 FORMAT = "conxp-run"
+REPORT, THUMBNAILS = "report.html", "thumbnails.parquet"
 STAGING = ".conxp-unfinished"
 LOCK = ".conxp-lock"
 
@@ -54,7 +55,8 @@ def write_folder(folder: Path, files: Mapping[str, bytes], manifest: bytes, over
             require_writable(folder, overwrite)  # another run may have finished meanwhile
             for name, content in {**files, MANIFEST: manifest}.items():
                 write_atomically(staging / name, content)
-            (folder / MANIFEST).unlink(missing_ok=True)
+            for stale in MANIFEST, REPORT, THUMBNAILS:
+                (folder / stale).unlink(missing_ok=True)
             for name in (*files, MANIFEST):
                 (staging / name).replace(folder / name)
             shutil.rmtree(staging)

@@ -31,8 +31,8 @@ class Holdout:
         held = self.held[behavior.rows]
         if len(behavior) < FEW_IMAGES:
             raise TooFewImages(
-                f"An estimate on held-out images needs {FEW_IMAGES} images or more, and {behavior.name!r} has "
-                f"{len(behavior)}."
+                f"An estimate on held-out images needs {FEW_IMAGES} images or more, and "
+                f"{behavior.name!r} has {len(behavior)}."
             )
         if held.all() or not held.any():
             raise TooFewImages(f"The images of {behavior.name!r} are too alike to split into halves.")

@@ -39,12 +39,7 @@ def with_new_images(run: Run, inputs: Inputs, settings: dict[str, Any]) -> Run:
         raise ConxpError(f"The saved run decides {given[0]}, so --from does not take it.")
 
     images = load_images(inputs.images)
-    encoder, head = _halves(old, source, images)
-    if encoder.fingerprint != old.about.get("fingerprint"):
-        raise ConxpError(
-            f"This is not the model of the run, {old.about['model']}: its weights or its preprocessing "
-            "differ. Give the same --model, --weights and --preprocess, or make a new run."
-        )
+    encoder, head = reopen_model(old, source, images)
     images, features = embed(images, encoder, device=inputs.device)
     features = features if "source" in old.about else unit(features).astype(np.float32)
     outputs = tuple(find_class(name, old.spellings) for name in images.classes)
@@ -59,6 +54,17 @@ def with_new_images(run: Run, inputs: Inputs, settings: dict[str, Any]) -> Run:
         outside_reference=True,
     )
     return replace(run, subject=subject, settings=replace(run.settings, **settings), behaviors=())
+
+
+def reopen_model(old: Subject, given: Source, images: ImageSet) -> tuple[Encoder, Head]:
+    """The run's own model again, or a refusal if it is another."""
+    encoder, head = _halves(old, given, images)
+    if encoder.fingerprint != old.about.get("fingerprint"):
+        raise ConxpError(
+            f"This is not the model of the run, {old.about['model']}: its weights or its preprocessing "
+            "differ. Give the same --model, --weights and --preprocess, or make a new run."
+        )
+    return encoder, head
 
 
 def _halves(old: Subject, given: Source, images: ImageSet) -> tuple[Encoder, Head]:
@@ -81,7 +87,7 @@ def _halves(old: Subject, given: Source, images: ImageSet) -> tuple[Encoder, Hea
         saved["weights"] = None
     source = Source(**{name: getattr(given, name) or value for name, value in saved.items()})
     _, encoder, head, _ = open_model(source, images)
-    if head is None:
+    if head is None or old.centered:  # the paper's head includes the way back from CLIP
         return encoder, old.head
     step = max(1, len(old.features) // COMPARED)
     if encoder.fingerprint == old.about["fingerprint"] and not _same(head, old, step):

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+import conxp
 from conxp.analysis.behaviors import Behavior, behavior_of
 from conxp.analysis.histograms import Finding, Histogram, histogram, top_findings
 from conxp.engine.results import KINDS, Kind, Result
@@ -56,6 +57,11 @@ class ExplainedBehavior(Behavior):
         """The length of each explained image's shortest explanation, at the median."""
         firsts = [r.of(kind).bits[0] for r in self.results if r.outcome == "explained" and r.of(kind)]
         return float(np.median(np.bitwise_count(np.array(firsts)).sum(1))) if firsts else None
+
+    def _repr_html_(self) -> str:
+        from conxp.pipeline.tables import notebook_table
+
+        return notebook_table(self)
 
     def __repr__(self) -> str:
         return (
@@ -170,6 +176,9 @@ class Run:
         from conxp.pipeline.summary import summarize
 
         return summarize(self)
+
+    def _repr_html_(self) -> str:
+        return conxp.report_html(self, framed=True)
 
     def __repr__(self) -> str:
         return "\n".join([f"Run of {self.subject!r}", *(f"  {behavior!r}" for behavior in self.behaviors)])

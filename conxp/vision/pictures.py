@@ -22,11 +22,14 @@ class UnreadableImage(ConxpError):
     """The message is the reason."""
 
 
-def open_picture(path: Path) -> Image.Image:
+def open_picture(path: Path, at_least: int | None = None) -> Image.Image:
+    """With `at_least`, a JPEG may come at any size that has so many pixels a side, which is much quicker."""
     try:
         with Image.open(path) as image:
             if max(image.size) > MAX_ASPECT * min(image.size):
                 raise ValueError(f"one side is over {MAX_ASPECT} times the other")
+            if at_least:
+                image.draft(None, (at_least, at_least))
             return to_rgb(ImageOps.exif_transpose(image))
     except UnidentifiedImageError as error:
         raise UnreadableImage("not an image in a format that Pillow reads") from error

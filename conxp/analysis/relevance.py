@@ -1,0 +1,157 @@
+"""Which words are relevant to a behaviour, from the user's file or a language model that they name."""
+
+from __future__ import annotations
+
+import json
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from conxp.analysis.behaviors import Behavior
+from conxp.errors import ConxpError
+from conxp.vision.cache import cache_folder, digest, write_cached
+from conxp.vision.textfiles import fold, read_table
+
+COLUMNS = {
+    "concept": ("word", "term", "concepts", "words"),
+    "relevant": ("relevance", "is relevant", "relevant?"),
+    "behavior": ("behaviour", "class"),
+}
+ANSWERS = {
+    **dict.fromkeys(("yes", "y", "true", "1", "1.0", "1,0", "relevant"), True),
+    **dict.fromkeys(("no", "n", "false", "0", "0.0", "0,0", "irrelevant", "not relevant"), False),
+    **dict.fromkeys(("", "?", "unknown", "n/a", "na"), None),
+}
+KEY_VARIABLE = "CONXP_LLM_KEY"
+WORDS_PER_REQUEST = 100
+PROMPT = """\
+An image classifier is being reviewed. The images in question: {situation}
+For each word below, decide whether a careful person could reasonably take what it names as visual evidence \
+for {target}. Backgrounds and things that merely tend to appear nearby are not evidence.
+Reply with one JSON object and nothing else. Its keys are the words exactly as given, and each value is true \
+(evidence) or false (not evidence). Leave out any word that you cannot judge.
+Words: {words}"""
+
+
+class Relevance(NamedTuple):
+    labels: Mapping[str, bool]
+    """A word that is not here is unknown."""
+    source: str
+
+
+def read_relevance(
+    path: str | os.PathLike[str], behavior: Behavior, others: Sequence[Behavior] = ()
+) -> Relevance:
+    """From a table with the columns concept and relevant, and optionally behavior.
+
+    A row that names the behaviour outranks one that names none. Rows that name any of `others` are skipped.
+    """
+    known = {name for each in (behavior, *others) for name in _names(each)}
+    by_scope: dict[str, dict[str, bool]] = {}
+    for line, cells in read_table(path, COLUMNS, optional=["behavior"]):
+        answer, word, scope = (fold(cells.get(column, "")) for column in ("relevant", "concept", "behavior"))
+        if answer not in ANSWERS or not word:
+            problem = f"{cells['relevant']!r} is neither yes nor no" if word else "the concept is missing"
+            raise ConxpError(f"{path}, line {line}: {problem}. Give a word, and yes, no or an empty cell.")
+        if scope and scope not in known:
+            raise ConxpError(
+                f"{path}, line {line}: the run has no behaviour {cells['behavior']!r}. Name one as it is "
+                f"printed, such as {behavior.name!r}, or leave the cell empty for all."
+            )
+        relevant, labels = ANSWERS[answer], by_scope.setdefault(scope, {})
+        if relevant is not None and labels.setdefault(word, relevant) != relevant:
+            raise ConxpError(f"{path}, line {line}: {cells['concept']!r} is both relevant and not. Keep one.")
+    merged = {
+        word: label for scope in ("", *_names(behavior)) for word, label in by_scope.get(scope, {}).items()
+    }
+    return Relevance(merged, "from a file")
+
+
+def _names(behavior: Behavior) -> list[str]:
+    """A class's name alone means its correctly classified images."""
+    correct = behavior.label is not None and behavior.label == behavior.predicted
+    return [fold(name) for name in [behavior.label or ""] * correct + [behavior.name]]
+
+
+@dataclass(frozen=True)
+class LanguageModel:
+    """A model at an OpenAI-compatible address. It is sent words and class names, and never an image."""
+
+    address: str
+    name: str
+    key: str | None = field(default=None, repr=False)
+    """By default CONXP_LLM_KEY. OPENAI_API_KEY is never read, as the address may be anyone's."""
+
+    def __post_init__(self) -> None:
+        if not str(self.address).startswith(("http://", "https://")) or not self.name:
+            raise ConxpError(
+                "A language model needs its name and an address that starts with http:// or https://, "
+                "such as http://localhost:11434/v1."
+            )
+
+    def relevance(self, behavior: Behavior, words: Sequence[str]) -> Relevance:
+        """Answers are cached. A word that the reply leaves out is unknown, and is asked again next time."""
+        question = _question(behavior)
+        path = (
+            cache_folder()
+            / "relevance"
+            / f"{digest(self.address, self.name, PROMPT, question).hex()[:32]}.json"
+        )
+        source, labels = f"model-labelled by {self.name}", {}
+        if path.is_file():
+            labels = _labels(_json_object(path.read_text(errors="replace")).get("labels"), None)
+        missing = [word for word in words if fold(word) not in labels]
+        for start in range(0, len(missing), WORDS_PER_REQUEST):
+            asked = missing[start : start + WORDS_PER_REQUEST]
+            reply = self._ask(PROMPT.format(**question, words=json.dumps(asked, ensure_ascii=False)))
+            if not (answers := _labels(_json_object(reply), asked)) and not labels:
+                raise ConxpError(f"{self.name} judged none of the words. Its reply began: {reply[:80]!r}.")
+            labels |= answers
+            write_cached(path, json.dumps({"source": source, "labels": labels}).encode())
+        return Relevance({word: labels[fold(word)] for word in words if fold(word) in labels}, source)
+
+    def _ask(self, prompt: str) -> str:
+        try:
+            import openai
+        except ImportError as error:
+            raise ConxpError("Asking a language model needs its client: pip install 'conxp[llm]'.") from error
+        key = self.key or os.environ.get(KEY_VARIABLE) or "none"
+        private: Any = dict.fromkeys(("OpenAI-Organization", "OpenAI-Project"), openai.Omit())
+        try:
+            with openai.OpenAI(
+                base_url=self.address, api_key=key, default_headers=private, timeout=300
+            ) as client:
+                reply = client.chat.completions.create(
+                    model=self.name, messages=[{"role": "user", "content": prompt}]
+                )
+            return reply.choices[0].message.content or ""
+        except (openai.OpenAIError, AttributeError, LookupError, TypeError, ValueError) as error:
+            raise ConxpError(
+                f"{self.address} gave no answer ({str(error)[:200]}). Check the address, the model's name "
+                f"and the key in {KEY_VARIABLE}."
+            ) from error
+
+
+def _question(behavior: Behavior) -> dict[str, str]:
+    label, predicted = behavior.label, behavior.predicted
+    if label is None and predicted is None:
+        return {"situation": f"{behavior.name!r}.", "target": "that description"}
+    truth = f"they show {label!r}" if label else "their true class is not known"
+    answer = f", and the classifier answers {predicted!r}" if predicted else ""
+    return {"situation": f"{truth}{answer}.", "target": f"the class {predicted or label!r}"}
+
+
+def _json_object(text: str) -> dict[str, Any]:
+    """Models like to put a code fence or a sentence around it."""
+    try:
+        return json.loads(text[text.index("{") : text.rindex("}") + 1])
+    except ValueError:
+        return {}
+
+
+def _labels(answers: Any, asked: Sequence[str] | None) -> dict[str, bool]:
+    pairs = answers.items() if isinstance(answers, dict) else ()
+    labels = {fold(word): ANSWERS.get(fold(str(answer))) for word, answer in pairs}
+    wanted = labels if asked is None else set(map(fold, asked))
+    return {word: label for word, label in labels.items() if label is not None and word in wanted}

@@ -1,0 +1,91 @@
+"""`conxp analyze`."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+from conxp.cli.report import Moved, SavedRun
+from conxp.errors import ConxpError
+
+SHOWN = {
+    "most_changing": ("Erasing these changes the most answers", ["concepts", "covered", "images", "optimal"]),
+    "smallest_sufficient": (
+        "Keeping these is enough",
+        ["concepts", "covered", "images", "guarantee", "optimal"],
+    ),
+    "repairs": (
+        "Repairs, on held-out images",
+        ["concepts", "aim", "fixed", "mistakes", "broken", "gained", "others"],
+    ),
+    "generalizability": ("Top explanations that two halves share", ["kind", "k", "shared", "union"]),
+    "plausibility": ("Plausibility", ["verdict", "kind", "explanations", "of", "labels"]),
+}
+
+
+def command(
+    run: SavedRun,
+    label: Annotated[str | None, Option(metavar="CLASS", help="The behaviour's true class.")] = None,
+    predicted: Annotated[
+        str | None, Option(metavar="CLASS", help="Its prediction. Default: the same.")
+    ] = None,
+    out: Annotated[
+        Path | None, Option(metavar="DIR", help="Write each table as CSV and as a plot here.")
+    ] = None,
+    relevance: Annotated[
+        Path | None,
+        Option(metavar="FILE", help="For plausibility: a CSV with the columns concept, relevant."),
+    ] = None,
+    llm: Annotated[
+        str | None, Option(metavar="URL", help="Or ask a language model at this OpenAI-compatible address.")
+    ] = None,
+    llm_model: Annotated[str | None, Option(metavar="NAME", help="That model's name.")] = None,
+    edited: Annotated[
+        Path | None, Option(metavar="DIR", help="Edited copies of the images, to compare with the top CXp.")
+    ] = None,
+    model: Annotated[
+        str | None, Option(metavar="NAME", help="With --edited, the run's model again, if it is code.")
+    ] = None,
+    preprocess: Annotated[str | None, Option(metavar="NAME", help="Likewise its preprocessing.")] = None,
+    images: Moved = None,
+) -> None:
+    """Analyse one behaviour of a saved run: the paper's metrics, specificity and repairs."""
+    if (llm is None) != (llm_model is None) or (llm and relevance):
+        raise ConxpError("For plausibility, give either --relevance, or both --llm and --llm-model.")
+
+    import conxp
+    from conxp.cli.printing import console, text
+    from conxp.cli.tables import plain_table
+
+    labels = conxp.LanguageModel(llm, llm_model) if llm else relevance
+    analysis = conxp.analyze(conxp.load_run(run, images=images), label, predicted)
+    edits = [analysis.pixel_edits(edited, model=model, preprocess=preprocess)] if edited else []
+    tables = analysis.tables(labels) | {frame.attrs["metric"]: frame for frame in edits}
+
+    terminal, behavior = console(), analysis.behavior
+    about = (
+        f"{len(behavior):,} images, {len(behavior.words)} words, the eraser {analysis.run.settings.eraser}"
+    )
+    terminal.print(text(f"{behavior.name}: {about}", "bold"))
+    for name, (title, columns) in SHOWN.items():
+        if name in tables:
+            terminal.print(f"\n{title}:")
+            terminal.print(plain_table(columns, tables[name][columns].astype(str).to_numpy().tolist()))
+    for frame in edits:
+        each = frame.drop_duplicates("image")
+        terminal.print(
+            f"\nPixel edits changed {each['changed'].sum():,} of {len(each):,} answers. Mean strengths:"
+        )
+        means = frame.groupby("concept", sort=False)[["strength_before", "strength_after"]].mean()
+        rows = [[str(word), f"{before:.3f}", f"{after:.3f}"] for word, before, after in means.itertuples()]
+        terminal.print(plain_table(["concept", "before", "after"], rows))
+    if out:
+        from conxp.report.plots import save_tables
+
+        save_tables(tables, out, behavior.name)
+    ending = (
+        f"Wrote {len(tables)} tables, each with its plot, in {out}"
+        if out
+        else "--out DIR writes all the tables, with plots."
+    )
+    terminal.print(text(f"\n{ending}"))

@@ -1,0 +1,270 @@
+"""Every analysis of one behaviour of a run, as tables."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from conxp.analysis import metrics, optimisation
+from conxp.analysis.behaviors import Behavior
+from conxp.analysis.frames import table
+from conxp.analysis.histograms import Finding
+from conxp.analysis.plausibility import plausibility, validity
+from conxp.analysis.relevance import LanguageModel, Relevance, read_relevance
+from conxp.analysis.repairs import AIMS, Aim
+from conxp.errors import ConxpError, require_choice
+from conxp.pipeline.halves import explain_halves, explain_mixture
+from conxp.pipeline.holdout import Holdout, hold_out
+from conxp.pipeline.repairs import Repair, Repairer, is_mistake
+from conxp.pipeline.run import ExplainedBehavior, Rows, Run
+from conxp.pipeline.specificity import Outside
+from conxp.vision.progress import note, printable
+
+if TYPE_CHECKING:
+    from pandas import DataFrame
+
+    from conxp.pipeline.pixels import Editor
+
+Labels = str | os.PathLike[str] | Mapping[str, bool] | LanguageModel
+SECONDS = 2
+"""For each of CP-SAT's problems, when all the tables are made at once."""
+SET_COLUMNS = ("concepts", "size", "covered", "images", "coverage", "guarantee", "optimal")
+
+
+@dataclass(frozen=True)
+class Example:
+    """What a predicate is told about an image."""
+
+    row: int
+    path: str
+    label: str | None
+    predicted: str
+
+
+def analyze(
+    run: Run, behavior: Any = None, predicted: str | None = None, *, name: str | None = None
+) -> Analysis:
+    """behavior: one of the run's; a label, with `predicted` for a confusion; a mask or rows; or a predicate,
+    which is given an `Example`. Images that the run has not explained as a behaviour are explained now.
+    """
+    if behavior is None and predicted is None and len(run.behaviors) == 1:
+        behavior = run.behaviors[0]
+    if behavior is None and predicted is None:
+        names = "; ".join(each.name for each in run.behaviors[:20])
+        raise ConxpError(f"Choose a behaviour by its label and its prediction. The run has: {names}.")
+    if behavior is None or isinstance(behavior, str):
+        behavior = run.behavior(behavior, predicted)
+    elif callable(behavior):
+        behavior = np.array([bool(behavior(example)) for example in _examples(run)])
+    if not isinstance(behavior, ExplainedBehavior):
+        behavior = run.explain(run.behavior_of(behavior, name))
+    return Analysis(run, behavior)
+
+
+def _examples(run: Run) -> list[Example]:
+    subject = run.subject
+    labels = [*subject.classes, None]
+    columns = subject.images.names, subject.labels.tolist(), subject.predictions.tolist()
+    return [
+        Example(row, path, labels[label], subject.classes[predicted])
+        for row, (path, label, predicted) in enumerate(zip(*columns, strict=True))
+    ]
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Analysis:
+    """docs/analysis.md describes each table. `conxp.plot` draws any of them."""
+
+    run: Run
+    behavior: ExplainedBehavior
+
+    @cached_property
+    def holdout(self) -> Holdout:
+        """For a cell of the confusion matrix this is the report's split, whatever else is analysed."""
+        subject, rows = self.run.subject, self.behavior.rows
+        cell = subject.images.held_out & (subject.labels == subject.labels[rows[0]])
+        cell &= subject.predictions == subject.predictions[rows[0]]
+        return hold_out(self.run, *[self.behavior] * (not np.array_equal(np.flatnonzero(cell), rows)))
+
+    def tables(self, relevance: Labels | None = None) -> dict[str, DataFrame]:
+        """Every table that applies, by name. The mixture is of this behaviour and the run's next one."""
+        frames = []
+        if relevance is not None:  # first, so that a bad file is refused at once
+            labels = self._relevance(relevance)
+            frames += [plausibility(self.behavior, *labels), validity(self.behavior, *labels)]
+        frames += [self.histogram(), self.explanations_per_image(), self.time_per_image()]
+        frames += [self.individual_coverage(), self.size_against_coverage(), self.cumulative_coverage()]
+        frames += [self.maximum_coverage(time_limit=SECONDS)]
+        behaviors = self.run.behaviors
+        place = behaviors.index(self.behavior) + 1 if self.behavior in behaviors else 0
+        others = [b for b in behaviors[place:] + behaviors[:place] if b is not self.behavior][:1]
+        steps: list[Callable[[], DataFrame]] = [
+            self.specificity,
+            lambda: self.most_changing(time_limit=SECONDS / 2),
+            lambda: self.smallest_sufficient(time_limit=SECONDS),
+            self.generalizability,
+            *[lambda: self.mixed_coverage(others)] * len(others),
+            *[self.repairs] * is_mistake(self.run, self.behavior),
+        ]
+        for step in steps:
+            try:
+                frames.append(step())
+            except ConxpError as error:
+                note(f"A table is left out. {error}")
+        return {frame.attrs["metric"]: frame for frame in frames}
+
+    def histogram(self, top: int | None = None) -> DataFrame:
+        return metrics.signed_histogram(self.behavior, top)
+
+    def explanations_per_image(self) -> DataFrame:
+        return self._by_image(metrics.explanations_per_image(self.behavior))
+
+    def time_per_image(self) -> DataFrame:
+        return self._by_image(metrics.time_per_image(self.behavior))
+
+    def _by_image(self, frame: DataFrame) -> DataFrame:
+        names = self.run.subject.images.names
+        frame.insert(0, "image", [printable(names[row]) for row in self.behavior.rows.tolist()])
+        return frame
+
+    def individual_coverage(self, top: int | None = None) -> DataFrame:
+        return metrics.individual_coverage(self.behavior, top)
+
+    def size_against_coverage(self) -> DataFrame:
+        return metrics.size_against_coverage(self.behavior)
+
+    def cumulative_coverage(self) -> DataFrame:
+        return metrics.cumulative_coverage(self.behavior)
+
+    def maximum_coverage(self, k: int = 10, exact: bool = True, time_limit: float | None = 4) -> DataFrame:
+        return metrics.maximum_coverage(self.behavior, k, exact=exact, time_limit=time_limit)
+
+    def generalizability(self, k: int = 5, saturated: bool = True, **settings: Any) -> DataFrame:
+        """Each half is explained and saturated on its own. `settings` override the run's."""
+        metrics.require_count("k", k)
+        return metrics.generalizability(
+            *explain_halves(self.holdout, self.behavior, saturated, **settings), k
+        )
+
+    def mixed_coverage(self, others: Sequence[Behavior | Rows], top: int | None = None) -> DataFrame:
+        """On the union of this behaviour and `others`, explained afresh in one vocabulary."""
+        behaviors = [self.behavior, *map(self.run.behavior_of, others)]
+        return metrics.mixed_coverage(*explain_mixture(self.run, behaviors), top)
+
+    def specificity(self, sample: int | None = None) -> DataFrame:
+        """The top explanations' coverage, beside how often they hold on up to `sample` other images."""
+        if sample is not None:
+            metrics.require_count("sample", sample)
+        findings = self.behavior.axps + self.behavior.cxps
+        rows = (
+            (
+                f.kind,
+                str(f),
+                f.guarantee,
+                f.covered,
+                f.images,
+                f.coverage,
+                count,
+                of,
+                count / of if of else np.nan,
+            )
+            for f, (count, of) in zip(
+                findings, Outside(self.run).counts(self.behavior, findings, sample), strict=True
+            )
+        )
+        inside = "kind", "explanation", "guarantee", "covered", "images", "coverage"
+        return table("specificity", (*inside, "covered_outside", "images_outside", "coverage_outside"), rows)
+
+    def smallest_sufficient(self, *shares: float, time_limit: float | None = 3) -> DataFrame:
+        """For each share of the images (by default 0.8), with `time_limit` seconds of CP-SAT for each."""
+        oracles, results = self.run.oracles(self.behavior), self.behavior.results
+        found = {
+            s: optimisation.smallest_sufficient(oracles, s, time_limit, results) for s in shares or [0.8]
+        }
+        return self._sets("smallest_sufficient", "share", found)
+
+    def most_changing(self, *ks: int, time_limit: float | None = 3) -> DataFrame:
+        """For each number of concepts (by default 1, 2 and 3), likewise."""
+        oracles = self.run.oracles(self.behavior)
+        found = {k: optimisation.most_changing(oracles, k, time_limit) for k in ks or [1, 2, 3]}
+        return self._sets("most_changing", "k", found)
+
+    def _sets(self, metric: str, key: str, found: Mapping[Any, optimisation.ConceptSet]) -> DataFrame:
+        rows = []
+        for asked, each in found.items():
+            words = [self.behavior.words[concept] for concept in each.concepts]
+            counts = len(words), each.count, each.images, each.count / each.images
+            rows.append((asked, ", ".join(words), *counts, each.guarantee, each.optimal))
+        return table(metric, (key, *SET_COLUMNS), rows)
+
+    def repair(self, k: int = 3, aim: Aim = "fixes") -> Repair:
+        """Up to `k` concepts whose erasure "fixes" the most mistakes, or does best on "balance"."""
+        require_choice("aim", aim, AIMS)
+        return Repairer(self.holdout).repairs(self.behavior, k)[aim]
+
+    def repairs(self, k: int = 3) -> DataFrame:
+        """Both aims' repairs, as measured on the held-out images."""
+        counts = (
+            "fixed",
+            "mistakes",
+            "broken",
+            "gained",
+            "others",
+            "others_right",
+            "cost",
+            "net",
+            "beyond_chance",
+        )
+        rows = (
+            (aim, ", ".join(repair.words), *(getattr(repair.held_out, name) for name in counts))
+            for aim, repair in Repairer(self.holdout).repairs(self.behavior, k).items()
+        )
+        return table("repairs", ("aim", "concepts", *counts), rows)
+
+    def plausibility(self, relevance: Labels) -> DataFrame:
+        """relevance: a file, a mapping from words to True or False, or a `LanguageModel`."""
+        return plausibility(self.behavior, *self._relevance(relevance))
+
+    def validity(self, relevance: Labels, top: int | None = None) -> DataFrame:
+        """The same for each explanation."""
+        return validity(self.behavior, *self._relevance(relevance), top)
+
+    def _relevance(self, given: Labels) -> Relevance:
+        if isinstance(given, LanguageModel):
+            return given.relevance(self.behavior, self.behavior.words)
+        if isinstance(given, Mapping):
+            return Relevance(given, "given")
+        return read_relevance(given, self.behavior, self.run.behaviors)
+
+    def pixel_edits(
+        self,
+        edits: str | os.PathLike[str] | Editor,
+        cxp: Finding | None = None,
+        *,
+        most: int = 50,
+        model: Any = None,
+        preprocess: Any = None,
+    ) -> DataFrame:
+        """A row for each edited image and each concept of `cxp`, by default the top one.
+
+        edits: a folder of edited copies, named like the originals; or a function of a picture and a prompt,
+            which is called on up to `most` of the images that the CXp covers.
+        model, preprocess: needed if the run was given them as objects.
+        """
+        from conxp.pipeline.pixels import pixel_edits
+
+        metrics.require_count("most", most)
+        cxp = cxp or next(iter(self.behavior.cxps), None)
+        if cxp not in self.behavior.cxps or cxp is None:
+            raise ConxpError(
+                f"A pixel edit needs one of the {len(self.behavior.cxps)} CXps of {self.behavior.name!r}."
+            )
+        return pixel_edits(self.run, self.behavior, edits, cxp, most, model, preprocess)
+
+    def __repr__(self) -> str:
+        return f"<Analysis of {self.behavior.name}>"

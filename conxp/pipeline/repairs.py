@@ -1,0 +1,141 @@
+"""Repairs for a run's mistakes, found on half of its images and measured on the rest."""
+
+from __future__ import annotations
+
+import copy
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from conxp.analysis.behaviors import Behavior
+from conxp.analysis.repairs import Aim, Effect, measure_repair, search_repairs
+from conxp.errors import ConxpError
+from conxp.oracles.erasers import Eraser
+from conxp.pipeline import erasure
+from conxp.pipeline.holdout import Holdout
+from conxp.pipeline.run import Run
+from conxp.pipeline.subject import Head
+from conxp.vision.images import UNLABELLED
+
+if TYPE_CHECKING:
+    from conxp.oracles.heads import HeadOracles
+    from conxp.vision.encoders import Preprocess
+
+
+class RepairedHead(nn.Module):
+    """From features to logits, with a fixed set of concepts erased on the way."""
+
+    kept: Tensor
+
+    def __init__(self, eraser: Eraser, kept: np.ndarray, head: Head) -> None:
+        super().__init__()
+        self.eraser, self.head = eraser, copy.deepcopy(head)
+        self.tensors = [name for name, value in vars(eraser).items() if isinstance(value, Tensor)]
+        for name in self.tensors:  # as buffers, they follow the module to a device and into its state_dict
+            self.register_buffer(name, getattr(eraser, name).clone())
+        self.register_buffer("kept", torch.tensor(kept))
+
+    def forward(self, features: Tensor) -> Tensor:
+        eraser = copy.copy(self.eraser)
+        vars(eraser).update({name: getattr(self, name) for name in self.tensors})
+        precise = features.to(self.get_buffer("directions").dtype)
+        return self.head(eraser.erase(precise, self.kept.expand(len(features), -1))).to(features.dtype)
+
+
+class RepairedModel(nn.Sequential):
+    """From a batch of preprocessed images to logits."""
+
+    preprocess: Preprocess | None
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Repair:
+    aim: Aim
+    words: tuple[str, ...]
+    """The concepts to erase. There are none if no erasure helped in the search."""
+    held_out: Effect
+    """On the images that had no part in the search or in the choice of words."""
+    searched: Effect
+    """On the images of the search, which flatter it."""
+    run: Run
+    vocabulary: np.ndarray
+    erased: np.ndarray
+
+    def head(self) -> RepairedHead:
+        run = self.run
+        eraser = erasure.build_eraser(run.subject, run.pool.concepts.take(self.vocabulary), run.settings)
+        return RepairedHead(eraser, ~self.erased, run.subject.head).eval()
+
+    def wrap(self, model: Any = None, preprocess: Any = None) -> RepairedModel:
+        """The whole classifier, repaired and in eval mode. Its `preprocess` makes its input from a picture.
+
+        A model that has a name is loaded again. Give `model` and `preprocess` if the run was given objects.
+        """
+        from conxp.pipeline.features import feature_extractor
+
+        encoder, adapter = feature_extractor(self.run, model, preprocess)
+        module, steps = encoder.load()
+        repaired = RepairedModel(module, adapter, self.head())
+        repaired.preprocess = steps
+        return repaired.eval()
+
+    def __repr__(self) -> str:
+        effect = self.held_out
+        return (
+            f"<erase {', '.join(self.words) or 'nothing'}: fixes {effect.fixed:,} of {effect.mistakes:,} "
+            f"held-out mistakes; of {effect.others:,} other images, breaks {effect.broken:,} and fixes "
+            f"{effect.gained:,}>"
+        )
+
+
+class Repairer:
+    """Behaviours with the same words share their oracles."""
+
+    def __init__(self, holdout: Holdout) -> None:
+        self.holdout, subject = holdout, holdout.run.subject
+        self.judged = np.flatnonzero(subject.images.held_out & (subject.labels != UNLABELLED))
+        self._truth: tuple[bytes, HeadOracles] | None = None
+
+    def truth(self, vocabulary: np.ndarray, rows: np.ndarray) -> HeadOracles:
+        run, key = self.holdout.run, vocabulary.tobytes() + rows.tobytes()
+        if self._truth is None or self._truth[0] != key:
+            labelled = replace(run.subject, predictions=run.subject.labels)
+            self._truth = (
+                key,
+                erasure.build_oracles(labelled, run.pool.concepts.take(vocabulary), rows, run.settings),
+            )
+        return self._truth[1]
+
+    def repairs(self, behavior: Behavior, k: int = 3) -> dict[Aim, Repair]:
+        run, subject = self.holdout.run, self.holdout.run.subject
+        if not is_mistake(run, behavior):
+            raise ConxpError(
+                f"A repair is for labelled images that are all classified wrongly, unlike {behavior.name!r}."
+            )
+        vocabulary = run.select_vocabulary(self.holdout.halves(behavior)[0])
+        rows = np.union1d(self.judged, behavior.rows)
+        truth, right = self.truth(vocabulary, rows), (subject.labels == subject.predictions)[rows]
+        inside, held = np.isin(rows, behavior.rows), self.holdout.held[rows]
+        seen, unseen = (
+            (np.flatnonzero(side & inside), np.flatnonzero(side & ~inside)) for side in (~held, held)
+        )
+        return {
+            aim: Repair(
+                aim,
+                run.pool.concepts.take(vocabulary[erased]).words,
+                measure_repair(truth, right, *unseen, erased),
+                measure_repair(truth, right, *seen, erased),
+                run,
+                vocabulary,
+                erased,
+            )
+            for aim, erased in search_repairs(truth, right, *seen, k).items()
+        }
+
+
+def is_mistake(run: Run, behavior: Behavior) -> bool:
+    labels = run.subject.labels[behavior.rows]
+    return bool(((labels != UNLABELLED) & (labels != run.subject.predictions[behavior.rows])).all())

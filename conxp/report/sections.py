@@ -1,0 +1,231 @@
+"""What the report says about each behaviour, as plain data for the template."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+
+import numpy as np
+
+from conxp.analysis.histograms import Finding
+from conxp.analysis.metrics import top_overlap
+from conxp.analysis.optimisation import ConceptSet, most_changing, smallest_sufficient
+from conxp.engine import masks
+from conxp.engine.results import KINDS, Kind
+from conxp.errors import ConxpError
+from conxp.pipeline.halves import explain_halves
+from conxp.pipeline.holdout import FEW_IMAGES, Holdout, hold_out
+from conxp.pipeline.repairs import Repair, Repairer, is_mistake
+from conxp.pipeline.run import ExplainedBehavior, Run
+from conxp.pipeline.specificity import Elsewhere, Outside, effort
+from conxp.report import graph
+
+DETAILED = 30
+"""Behaviours with a section of their own. Any others get a line in a table."""
+FINDINGS, PICTURED, PICTURES, WORDS = 5, 3, 5, 6
+LOGITS = 4_000_000
+"""The work of the search for the erasure that changes the most, which keeps the page quick to build."""
+SUFFICIENT_SHARE = 0.8
+HALF, HALF_LIMIT, TOP = 200, 20, 5
+"""The check on two halves: images in each, explanations of each image, and how many to compare."""
+
+Signed = list[tuple[str, int]]
+
+
+@dataclass(frozen=True)
+class Shown:
+    finding: Finding
+    elsewhere: Elsewhere | None
+    pictures: list[int]
+
+
+@dataclass(frozen=True)
+class Word:
+    word: str
+    sign: int
+    pictures: list[int]
+    """The run's images with the most of it; for a concept that matters by its absence too."""
+    quality: float | None
+
+
+@dataclass(frozen=True)
+class Single:
+    """One image's shortest explanation of each kind, with its guarantee."""
+
+    row: int
+    outcome: str
+    shortest: dict[Kind, tuple[Signed, str]]
+
+
+@dataclass(frozen=True)
+class Section:
+    place: int
+    behavior: ExplainedBehavior
+    mistake: bool
+    lead: Finding | None
+    """The CXp that the opening sentence quotes."""
+    detailed: bool = False
+    pictures: list[int] = field(default_factory=list)
+    shown: dict[Kind, list[Shown]] = field(default_factory=dict)
+    words: list[Word] = field(default_factory=list)
+    singles: list[Single] = field(default_factory=list)
+    unexplained: list[int] = field(default_factory=list)
+    nodes: list[graph.Node] = field(default_factory=list)
+    edges: list[graph.Edge] = field(default_factory=list)
+    sufficient: ConceptSet | None = None
+    changing: ConceptSet | None = None
+    repairs: list[Repair] = field(default_factory=list)
+    overlap: dict[str, tuple[int, int]] = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)
+
+    @property
+    def outcomes(self) -> Counter[str]:
+        return Counter(result.outcome for result in self.behavior.results)
+
+    @property
+    def out_of_time(self) -> int:
+        return sum(result.stopped == "time" for result in self.behavior.results)
+
+    def rows(self) -> Iterator[int]:
+        """The images that it shows."""
+        yield from self.pictures
+        yield from (single.row for single in self.singles)
+        yield from (row for kind in self.shown.values() for shown in kind for row in shown.pictures)
+        yield from (row for word in self.words for row in word.pictures)
+        yield from self.unexplained
+
+
+def build_sections(run: Run) -> list[Section]:
+    builder = _Builder(run)
+    plain = [Section(i, b, is_mistake(run, b), _lead(b)) for i, b in enumerate(run.behaviors)]
+    return [builder.detail(section) for section in plain[:DETAILED]] + plain[DETAILED:]
+
+
+def _lead(behavior: ExplainedBehavior) -> Finding | None:
+    """The one that changes the most answers, where each further word must add a quarter."""
+    return max(behavior.cxps[:FINDINGS], key=lambda f: (f.flipped or 0) / 1.25 ** len(f.words), default=None)
+
+
+class _Builder:
+    def __init__(self, run: Run) -> None:
+        self.run, self.outside = run, Outside(run)
+        self._strongest: dict[int, list[int]] = {}
+
+    @cached_property
+    def holdout(self) -> Holdout:
+        return hold_out(self.run)
+
+    @cached_property
+    def repairer(self) -> Repairer:
+        return Repairer(self.holdout)
+
+    def detail(self, section: Section) -> Section:
+        behavior = section.behavior
+        shown = {
+            kind: [
+                Shown(finding, None, _listing(behavior, finding) if rank < PICTURED else [])
+                for rank, finding in enumerate(behavior.findings(kind)[:FINDINGS])
+            ]
+            for kind in KINDS
+        }
+        unexplained = behavior.rows[[result.outcome != "explained" for result in behavior.results]]
+        few = len(behavior) < FEW_IMAGES
+        nodes, edges = ([], []) if few else graph.lay_out(graph.cooccurrence(behavior, graph.NODES))
+        section = replace(
+            section,
+            detailed=True,
+            pictures=(section.lead and _listing(behavior, section.lead)) or behavior.rows[:PICTURES].tolist(),
+            shown=shown,
+            words=self._words(behavior, section.lead),
+            singles=[_single(behavior, index) for index in range(len(behavior) * few)],
+            unexplained=unexplained[: 2 * PICTURES * (not few)].tolist(),
+            nodes=nodes,
+            edges=edges,
+        )
+        # These need the head, and some need more images than there are. The page says what is missing.
+        for step in (self._elsewhere, *[self._changing, self._sufficient, self._halves] * (not few)):
+            try:
+                section = step(section)
+            except ConxpError as error:
+                section = replace(section, notes=list(dict.fromkeys([*section.notes, str(error)])))
+        return section
+
+    def _elsewhere(self, section: Section) -> Section:
+        findings = [shown.finding for kind in KINDS for shown in section.shown[kind]]
+        counts = iter(self.outside.counts(section.behavior, findings))
+        shown = {kind: [replace(s, elsewhere=next(counts)) for s in section.shown[kind]] for kind in KINDS}
+        return replace(section, shown=shown)
+
+    def _changing(self, section: Section) -> Section:
+        oracles = self.run.oracles(section.behavior)
+        return replace(section, changing=most_changing(oracles, time_limit=0, logits=LOGITS))
+
+    def _sufficient(self, section: Section) -> Section:
+        oracles, results = self.run.oracles(section.behavior), section.behavior.results
+        return replace(section, sufficient=smallest_sufficient(oracles, SUFFICIENT_SHARE, 0, results))
+
+    def _halves(self, section: Section) -> Section:
+        behavior = section.behavior
+        if section.mistake:
+            best = self.repairer.repairs(behavior)
+            same = best["fixes"].words == best["balance"].words
+            section = replace(section, repairs=list(best.values())[same:])
+        if effort(self.run, behavior) != "closed-form":
+            return section
+        halves = explain_halves(
+            self.holdout, behavior, most=HALF, limit=HALF_LIMIT, method="xpenum", engine="auto"
+        )
+        overlap = {kind: (both, either) for kind, k, both, either in top_overlap(*halves, TOP) if k == TOP}
+        return replace(section, overlap=overlap)
+
+    def _words(self, behavior: ExplainedBehavior, lead: Finding | None) -> list[Word]:
+        ranked = [
+            f for rank in range(PICTURED) for kind in KINDS[::-1] for f in behavior.findings(kind)[rank:][:1]
+        ]
+        signs: dict[int, int] = {}
+        for finding in [lead] * (lead is not None) + ranked:
+            for concept, sign in zip(finding.concepts, finding.signs, strict=True) if finding else ():
+                signs.setdefault(concept, sign)
+        chosen = list(signs)[:WORDS]
+        pooled, quality = behavior.vocabulary[chosen].tolist(), self.run.quality
+        return [
+            Word(
+                behavior.words[j],
+                signs[j],
+                self._strongest_in(word),
+                None if quality is None else quality[word],
+            )
+            for j, word in zip(chosen, pooled, strict=True)
+        ]
+
+    def _strongest_in(self, word: int) -> list[int]:
+        if word not in self._strongest:
+            subject = self.run.subject
+            reader = subject.pulled_back(self.run.pool.concepts.vectors[word]).astype(np.float32)
+            self._strongest[word] = np.argsort(-(subject.features @ reader), kind="stable")[
+                :PICTURES
+            ].tolist()
+        return self._strongest[word]
+
+
+def _listing(behavior: ExplainedBehavior, finding: Finding) -> list[int]:
+    """The first images whose results list it, with its signs. They are not picked for their looks."""
+    bits = masks.pack(masks.from_indices([finding.concepts], len(behavior.words)))
+    rows: list[int] = []
+    for index in np.flatnonzero((behavior.signs[:, list(finding.concepts)] == finding.signs).all(1)).tolist():
+        if (behavior.results[index].of(finding.kind).bits == bits).all(1).any():
+            rows.append(int(behavior.rows[index]))
+        if len(rows) == PICTURES:
+            break
+    return rows
+
+
+def _single(behavior: ExplainedBehavior, index: int) -> Single:
+    result, signs = behavior.results[index], behavior.signs[index].tolist()
+    firsts = [result.of(kind)[0] for kind in KINDS[::-1] if result.of(kind) and result.outcome == "explained"]
+    shortest = {
+        e.kind: ([(behavior.words[j], signs[j]) for j in e.concepts], str(e.guarantee)) for e in firsts
+    }
+    return Single(int(behavior.rows[index]), result.outcome, shortest)
