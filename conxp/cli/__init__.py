@@ -15,11 +15,14 @@ from conxp.errors import ConxpError
 COMMANDS = [
     "demo",
     "explain",
+    "report",
+    "analyze",
     "query",
     "audit",
     "verify",
     "vocab",
     "sanity",
+    "bench",
 ]
 
 app = typer.Typer(

@@ -1,0 +1,129 @@
+"""Who competes, and what each is allowed to see."""
+
+from __future__ import annotations
+
+import pkgutil
+import runpy
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from functools import partial
+from importlib.util import find_spec
+from typing import Any, Literal, get_args
+
+from conxp.bench import baselines
+from conxp.bench.blackbox import Budget, Enumerator, Found
+from conxp.engine.oracle import Oracle, Oracles
+from conxp.engine.plan import MAX_TABLE, Strategy
+from conxp.engine.results import Result
+from conxp.enumeration import explain_all, iter_explanations
+from conxp.enumeration.dispatch import closed_form_of
+from conxp.errors import ConxpError, require_choice
+
+Sight = Literal["oracle", "margins", "shortcut", "all masks", "weights"]
+"""The monotone oracle; that with its margins; the model's own answer; every such answer; the model itself."""
+
+
+@dataclass(frozen=True)
+class Contender:
+    name: str
+    function: Callable[..., Any]
+    """An `Enumerator`. If `together`, it takes all the oracles and gives results, or (row, found) pairs."""
+    sees: Sight = "oracle"
+    together: bool = False
+    needs: Callable[[Oracles], bool] = lambda oracles: True
+    """Whether it can run on these oracles."""
+
+
+def _one_image(oracle: Oracle, budget: Budget, strategy: Strategy) -> Iterator[Found]:
+    for event in iter_explanations(oracle, strategy=strategy, time_limit=budget.seconds):
+        yield event.explanation.kind, event.explanation.concepts
+
+
+def _all_images(oracles: Oracles, budget: Budget, **options: Any) -> list[Result]:
+    if oracles.tables:  # filled for the monotone oracle, off this contender's clock
+        oracles.tables = {}
+    return explain_all(oracles, limit=budget.limit, time_limit=budget.seconds, **options)
+
+
+def _has_closed_form(oracles: Oracles) -> bool:
+    return closed_form_of(oracles) is not None
+
+
+def _has_table(oracles: Oracles) -> bool:
+    return oracles.n <= MAX_TABLE and not (oracles.is_monotone or _has_closed_form(oracles))
+
+
+def _suits_marco(oracles: Oracles) -> bool:
+    if not (baselines.can_be_stated(oracles) and find_spec("cpmpy")):
+        return False
+    pkgutil.resolve_name("cpmpy.tools.explain")  # seconds that its trial should not pay
+    return True
+
+
+def _ours(name: str, sees: Sight = "oracle", method: str = "xpenum", **more: Any) -> Contender:
+    return Contender(name, partial(_all_images, method=method), sees, together=True, **more)
+
+
+BUILT_IN = {
+    contender.name: contender
+    for contender in (
+        _ours("closed-form", "weights", needs=_has_closed_form),
+        _ours("closed-form-naive", "weights", "naive", needs=_has_closed_form),
+        _ours("closed-form-xpsatenum", "weights", "xpsatenum", needs=_has_closed_form),
+        _ours("table", "all masks", needs=_has_table),
+        _ours("engine"),
+        _ours("engine-margins", "margins", needs=lambda oracles: oracles.graded),
+        _ours("engine-naive", method="naive", needs=lambda oracles: oracles.n <= 10_000),
+        _ours("engine-xpsatenum", method="xpsatenum", needs=lambda oracles: len(oracles) > 1),
+        *(Contender(f"single-{name}", partial(_one_image, strategy=name)) for name in get_args(Strategy)),
+        Contender("pseudocode", baselines.algorithm_4),
+        Contender(
+            "pseudocode-shortcut", baselines.algorithm_4, "shortcut", needs=lambda o: not o.is_monotone
+        ),
+        Contender("pseudocode-naive", baselines.algorithm_1),
+        Contender("pseudocode-xpsatenum", baselines.algorithm_2, together=True, needs=lambda o: len(o) > 1),
+        Contender("hitman", baselines.hitman),
+        Contender("marco", baselines.marco, "weights", needs=_suits_marco),
+    )
+}
+
+
+def contenders_of(
+    names: Iterable[str] | None, own: Mapping[str, Enumerator] | Iterable[Enumerator | str]
+) -> list[Contender]:
+    """The built-in ones of these names, by default all, and then the user's."""
+    names = list(BUILT_IN if names is None else dict.fromkeys(name.strip().lower() for name in names))
+    for name in names:
+        require_choice("A contender", name, BUILT_IN)
+    chosen = [BUILT_IN[name] for name in names]
+    if callable(own) or isinstance(own, str):
+        own = [own]
+    for label, function in own.items() if isinstance(own, Mapping) else ((None, each) for each in own):
+        loaded = _load(function) if isinstance(function, str) else function
+        if not callable(loaded):
+            raise ConxpError(f"{function!r} is not a function. A contender is one of (oracle, budget).")
+        name = label or getattr(loaded, "__name__", "own")
+        if name in (contender.name for contender in chosen):
+            raise ConxpError(f"Two contenders are called {name!r}. Rename one.")
+        chosen.append(Contender(name, loaded))
+    if not chosen:
+        raise ConxpError("There are no contenders. Name some, or give a function of your own.")
+    return chosen
+
+
+def _load(reference: str) -> Any:
+    """`file.py:function` or `package.module:function`."""
+    file, _, name = reference.rpartition(":")
+    if not file:
+        raise ConxpError(f"Name the function too, as in {reference}:enumerate.")
+    if not file.endswith(".py"):
+        from conxp.vision.models import imported
+
+        return imported(reference)
+    try:
+        namespace = runpy.run_path(file)
+    except Exception as error:  # the user's code may raise anything
+        raise ConxpError(f"Cannot load {file}: {type(error).__name__}: {error}") from error
+    if name not in namespace:
+        raise ConxpError(f"{file} defines no {name!r}.")
+    return namespace[name]

@@ -1,0 +1,44 @@
+"""Which claimed explanations meet Definitions 3.2 and 3.4, by referees that no contender uses."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from conxp.engine.oracle import Oracle, Oracles
+from conxp.engine.plan import Clock
+from conxp.engine.results import KINDS, Explanations, Kind, Result
+from conxp.queries.referees import NO, UNSURE, YES
+from conxp.queries.verification import TRUE, judge, verify
+
+Verdicts = Mapping[Kind, Sequence[np.ndarray]]
+"""For each kind and image, a verdict of `conxp.verify` on each explanation."""
+
+
+def verdicts_of(oracles: Oracles, results: Sequence[Result], time_limit: float) -> Verdicts:
+    """What cannot be decided, or not within the time, is UNDECIDED."""
+    if not oracles.is_monotone:
+        return verify(oracles, results, time_limit, z3=0).verdicts
+    referees = [partial(_ask, oracle, Clock(time_limit)) for oracle in oracles]
+    pairs = list(zip(referees, results, strict=True))
+    return {kind: [judge(ask, kind, result.of(kind).masks()) for ask, result in pairs] for kind in KINDS}
+
+
+def _ask(oracle: Oracle, clock: Clock, erasable: np.ndarray) -> np.ndarray:
+    """An oracle that is monotone by construction is its own referee."""
+    answers = np.full(len(erasable), UNSURE)
+    for start in range(0, len(erasable), 64):
+        if clock.remaining:
+            answers[start : start + 64] = np.where(oracle(~erasable[start : start + 64]), NO, YES)
+    return answers
+
+
+def only_valid(results: Sequence[Result], verdicts: Verdicts) -> list[Result]:
+    def valid(found: Explanations, row: int) -> Explanations:
+        true = verdicts[found.kind][row] == TRUE
+        return replace(found, bits=found.bits[true], codes=found.codes[true])
+
+    return [replace(r, axps=valid(r.axps, row), cxps=valid(r.cxps, row)) for row, r in enumerate(results)]
