@@ -2,13 +2,17 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint
+.PHONY: demo test lint gpu
 
 demo: $(VENV)/.installed
 	$(BIN)/conxp demo
 
 test: $(VENV)/.installed-dev
 	$(BIN)/pytest
+
+gpu: $(VENV)/.installed-dev
+	$(BIN)/pytest tests/test_gpu.py
+	$(BIN)/python benchmarks/checks.py
 
 lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check .
