@@ -64,6 +64,9 @@ def command(
     seed: shared.Seed = None,
     top: Annotated[int, Option(metavar="N", help="Explanations of each kind to show.")] = 5,
     device: shared.Device = None,
+    client: Annotated[
+        str | None, Option("--scheduler", metavar="ADDRESS", help="Embed and enumerate on this Dask cluster.")
+    ] = None,
     out: options.Out = None,
     overwrite: options.Overwrite = False,
     report: Page = None,

@@ -25,6 +25,7 @@ from conxp.enumeration.dispatch import (
     plan_of,
     saturate_groups,
 )
+from conxp.enumeration.remote import explain_remotely
 from conxp.errors import ConxpError
 
 
@@ -49,6 +50,7 @@ def explain_all(
     effort: int = 1,
     table: bool = True,
     resume: Sequence[Result] | None = None,
+    client: Any = None,
 ) -> list[Result]:
     """Each oracle's AXps and CXps, batched across oracles. Ctrl-C returns what has been found.
 
@@ -64,6 +66,7 @@ def explain_all(
     effort: multiplies the length of the counterexample search behind `tested` AXps.
     table: False never asks for all masks, which is otherwise done up to 16 concepts.
     resume: earlier results to continue from. They count towards the limit.
+    client: a Dask `Client`, or a scheduler's address, whose workers then share the oracles.
     """
     clock = Clock(time_limit)
     if limit == "auto":
@@ -80,6 +83,8 @@ def explain_all(
             raise ConxpError(
                 "A result with `assumed` explanations can only be resumed with assume_monotone=True."
             )
+    if client is not None and groups:
+        return explain_remotely(client, groups, resume, plan, clock, engine, table)
     results: dict[int, Result] = {}
     for family, rows, positions in groups:
         earlier = [None if resume is None else resume[position] for position in positions]

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 import conxp
+from conxp import cluster
 from conxp.analysis.behaviors import CONFUSIONS, Behavior, select_behaviors
 from conxp.errors import ConxpError
 from conxp.pipeline.erasure import share_removed
@@ -45,6 +46,7 @@ def explain_model(
     overwrite: bool = False,
     report: bool = True,
     progress: bool = False,
+    client: Any = None,
     **options: Any,
 ) -> Run:
     """All that `conxp explain` does. Each option is the command's option of that name.
@@ -54,6 +56,7 @@ def explain_model(
     behaviors: sets of images to explain by name, as masks or rows, in place of cells of the confusion matrix.
     from_run: a run whose model, reference set and words explain these new images (`--from`).
     report: with `out`, write the HTML report there too.
+    client: a Dask `Client`, or a scheduler's address (`--scheduler`), to embed and enumerate on.
     options: of the model, `weights`, `layer`, `preprocess`, `probe` and `features` (whose head is then
         `model`); of the data, `reference`, `classes` and `names`; of CLIP, `clip`, `prompts` and `templates`;
         `device`; and the fields of `Settings`, such as `eraser`, `limit` and `paper`.
@@ -70,7 +73,7 @@ def explain_model(
         if words and exact:
             _require_no_class(words, [name for name, i in spellings.items() if i in outputs or not outputs])
 
-    with reporting.showing(progress):
+    with reporting.showing(progress), cluster.using(client):
         if from_run is None:
             run = prepare_run(embed_inputs(inputs, settings.seed, check_classes), words, exact, settings)
         elif words is None:

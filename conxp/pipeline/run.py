@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 import conxp
+from conxp import cluster
 from conxp.analysis.behaviors import Behavior, behavior_of
 from conxp.analysis.histograms import Finding, Histogram, histogram, top_findings
 from conxp.engine.results import KINDS, Kind, Result
@@ -133,7 +134,7 @@ class Run:
             vocabulary = choose_vocabulary(subject, self.pool, self.order, behavior, settings)
         concepts = self.pool.concepts.take(vocabulary)
         oracles = erasure.build_oracles(subject, concepts, behavior.rows, settings)
-        results = explain_all(oracles, **settings.enumeration)
+        results = explain_all(oracles, **settings.enumeration, client=cluster.current())
         if any(result.stopped == "interrupt" for result in results):
             raise KeyboardInterrupt
         signs = np.sign(erasure.strengths(subject, concepts, behavior.rows)).astype(np.int8)

@@ -2,19 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
+from conxp import cluster
 from conxp.errors import ConxpError
 from conxp.vision import progress
 from conxp.vision.cache import VectorCache
 from conxp.vision.encoders import Encoder, Preprocess, evaluating, find_device
 from conxp.vision.images import ImageSet
+from conxp.vision.parcels import Parcel
 from conxp.vision.pictures import UnreadableImage
 
 # The number rises whenever `pictures` decodes a file differently.
@@ -28,6 +31,18 @@ class Embedded(NamedTuple):
     """Those that could be read. The others are in its `skipped`."""
     vectors: np.ndarray
     """float32[len(images), d], as the encoder gives them, flattened."""
+
+
+class _Model(NamedTuple):
+    module: nn.Module
+    preprocess: Preprocess | None
+    device: torch.device | str | None
+    """None is the best of whichever machine runs it."""
+    batch_size: int
+
+
+Encoded = Generator[tuple[list[int], np.ndarray], None, None]
+"""Rows with their vectors, a batch at a time."""
 
 
 def embed(
@@ -49,12 +64,12 @@ def embed(
                 unreadable[key] = str(error)
                 del missing[key]
         if missing:
-            module, preprocess = encoder.load()
-            batches = _batches(images, list(missing.values()), preprocess, batch_size, unreadable)
+            encode = _encode if cluster.current() is None else _encode_remotely
+            model = _Model(*encoder.load(), device, batch_size)
             title = f"Embedding images with {encoder.name}"
-            with evaluating(module, where), progress.bar(title, len(missing)) as advance:
-                for rows, batch in batches:
-                    vectors = _forward(module, batch.to(where))
+            batches = encode(model, images, list(missing.values()), unreadable)
+            with closing(batches), progress.bar(title, len(missing)) as advance:
+                for rows, vectors in batches:
                     if not (finite := np.isfinite(vectors).all(1)).all():
                         raise ConxpError(
                             f"{encoder.name} gives NaN or infinite features for "
@@ -64,6 +79,34 @@ def embed(
                     advance(len(rows))
     images = images.skipping({row: unreadable[k] for row, k in enumerate(images.keys) if k in unreadable})
     return Embedded(images, np.stack([cache.vectors[key] for key in images.keys]))
+
+
+def _encode(model: _Model, images: ImageSet, rows: Sequence[int], unreadable: dict[bytes, str]) -> Encoded:
+    where = find_device(model.device)
+    with evaluating(model.module, where):
+        for done, batch in _batches(images, rows, model.preprocess, model.batch_size, unreadable):
+            yield done, _forward(model.module, batch.to(where))
+
+
+def _encode_remotely(
+    model: _Model, images: ImageSet, rows: Sequence[int], unreadable: dict[bytes, str]
+) -> Encoded:
+    """A batch to a job, so that the vectors are those of a single process."""
+    parts = (rows[start : start + model.batch_size] for start in range(0, len(rows), model.batch_size))
+    jobs = ((None, Parcel.of(images, part, unreadable)) for part in parts)
+    with closing(cluster.spread(cluster.current(), _encode_parcel, model, jobs, ahead=2)) as answers:
+        for _, (batches, reasons) in answers:
+            unreadable.update(reasons)
+            yield from batches
+
+
+def _encode_parcel(
+    model: _Model, parcel: Parcel
+) -> tuple[list[tuple[list[int], np.ndarray]], dict[bytes, str]]:
+    unreadable: dict[bytes, str] = {}
+    with parcel.opened() as images:
+        batches = list(_encode(model, images, range(len(images)), unreadable))
+    return [([parcel.rows[place] for place in places], vectors) for places, vectors in batches], unreadable
 
 
 def _agrees(
