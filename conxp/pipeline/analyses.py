@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -11,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from conxp.analysis import metrics, optimisation
-from conxp.analysis.behaviors import Behavior
+from conxp.analysis.behaviors import Behavior, select_behaviors
 from conxp.analysis.frames import table
 from conxp.analysis.histograms import Finding
 from conxp.analysis.plausibility import plausibility, validity
@@ -23,7 +24,9 @@ from conxp.pipeline.holdout import Holdout, hold_out
 from conxp.pipeline.repairs import Repair, Repairer, is_mistake
 from conxp.pipeline.run import ExplainedBehavior, Rows, Run
 from conxp.pipeline.specificity import Outside
+from conxp.vision.classes import find_class
 from conxp.vision.progress import note, printable
+from conxp.vision.textfiles import fold
 
 if TYPE_CHECKING:
     from pandas import DataFrame
@@ -58,12 +61,32 @@ def analyze(
         names = "; ".join(each.name for each in run.behaviors[:20])
         raise ConxpError(f"Choose a behaviour by its label and its prediction. The run has: {names}.")
     if behavior is None or isinstance(behavior, str):
-        behavior = run.behavior(behavior, predicted)
+        behavior = _cell(run, behavior, predicted)
     elif callable(behavior):
         behavior = np.array([bool(behavior(example)) for example in _examples(run)])
     if not isinstance(behavior, ExplainedBehavior):
         behavior = run.explain(run.behavior_of(behavior, name))
     return Analysis(run, behavior)
+
+
+def _cell(run: Run, label: str | None, predicted: str | None) -> Behavior:
+    with suppress(ConxpError):
+        return run.behavior(label, predicted)
+    subject = run.subject
+    wanted = [
+        None if name is None else find_class(name, subject.spellings) for name in (label, predicted or label)
+    ]
+    among = subject.images.held_out
+    cells = select_behaviors(
+        subject.labels,
+        subject.predictions,
+        subject.classes,
+        among,
+        label=wanted[0],
+        predicted=wanted[1],
+        confusions=len(among),
+    )
+    return run.behavior_of(np.concatenate([cell.rows for cell in cells]))
 
 
 def _examples(run: Run) -> list[Example]:
@@ -239,7 +262,12 @@ class Analysis:
             return given.relevance(self.behavior, self.behavior.words)
         if isinstance(given, Mapping):
             return Relevance(given, "given")
-        return read_relevance(given, self.behavior, self.run.behaviors)
+        read, words = read_relevance(given, self.behavior, self.run.behaviors), self.behavior.words
+        if not any(fold(word) in read.labels for word in words):
+            raise ConxpError(
+                f"{given} labels none of the {len(words)} words of this behaviour, such as {words[0]!r}."
+            )
+        return read
 
     def pixel_edits(
         self,

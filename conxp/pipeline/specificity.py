@@ -17,7 +17,7 @@ from conxp.pipeline.run import ExplainedBehavior, Run
 if TYPE_CHECKING:
     from conxp.oracles.heads import HeadOracles
 
-SAMPLES = {"closed-form": 2000, "table": 300, "search": 40}
+SAMPLES = {"closed-form": 2000, "table": 300, "assumed": 300, "search": 40}
 """The most images to check by default, by what a check costs."""
 
 
@@ -29,7 +29,7 @@ class Elsewhere(NamedTuple):
 
 def effort(run: Run, behavior: ExplainedBehavior) -> str:
     if run.settings.assume_monotone:
-        return "search"
+        return "assumed"
     if has_closed_form(run.subject, run.settings):
         return "closed-form"
     return "table" if len(behavior.words) <= MAX_TABLE else "search"

@@ -13,7 +13,7 @@ import numpy as np
 from matplotlib import rc_context
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import MaxNLocator, PercentFormatter
+from matplotlib.ticker import MaxNLocator
 
 from conxp.analysis.frames import write_csv
 from conxp.errors import ConxpError
@@ -75,16 +75,20 @@ def png(figure: Figure) -> bytes:
     return content.getvalue()
 
 
+def _percent(share: float, _: object) -> str:
+    return f"{100 * share:.4g}%"
+
+
 def _shares(axes: Axes, x: str, y: str) -> None:
     axes.set(xlabel=x, ylabel=y, ylim=(0, 1.03))
-    axes.yaxis.set_major_formatter(PercentFormatter(1))
+    axes.yaxis.set_major_formatter(_percent)
     axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
 
 
 def _name_rows(axes: Axes, names: Sequence[str]) -> None:
     labels = ["\n".join(textwrap.wrap(name, 34, max_lines=2, placeholder=" …")) for name in names]
     axes.set_yticks(range(len(labels)), labels, fontsize=8)
-    axes.invert_yaxis()
+    axes.set_ylim(max(len(labels), 3) - 0.5, -0.5)
 
 
 def _bars(
@@ -106,7 +110,7 @@ def _bars(
             if 0 <= tick <= 1
         ]
     )
-    axes.xaxis.set_major_formatter(PercentFormatter(1))
+    axes.xaxis.set_major_formatter(_percent)
     if len(series) > 1:
         axes.legend(loc="lower right", bbox_to_anchor=(1, 1), ncols=2, borderaxespad=0)
 
@@ -134,14 +138,20 @@ def _sets(axes: Axes, frame: DataFrame) -> None:
 
 
 def _repairs(axes: Axes, frame: DataFrame) -> None:
-    names = [
-        f"{aim}: {words or 'nothing'}" for aim, words in zip(frame["aim"], frame["concepts"], strict=True)
-    ]
+    """In images, since shares of such different totals would hide the cost."""
     series = (
-        ("mistakes fixed", frame, "fixed", "mistakes", GREEN),
-        ("others broken", frame, "broken", "others", RUST),
+        ("fixed", "mistakes fixed", GREEN),
+        ("gained", "others fixed", PALE),
+        ("broken", "others broken", RUST),
     )
-    _bars(axes, names, "Held-out images", *series)
+    for place, (column, label, colour) in enumerate(series, -1):
+        bars = axes.barh(np.arange(len(frame)) + place / 4, frame[column], 0.25, color=colour, label=label)
+        axes.bar_label(bars, padding=3, fontsize=8)
+    _name_rows(axes, frame["aim"] + ": " + frame["concepts"].replace("", "nothing"))
+    axes.set_xlabel(
+        f"Held-out images, of {frame['mistakes'].iloc[0]:,} mistakes and {frame['others'].iloc[0]:,} others"
+    )
+    axes.legend(loc="lower right")
 
 
 def _plausibility(axes: Axes, frame: DataFrame) -> None:
@@ -175,7 +185,7 @@ def _ranked(axes: Axes, frame: DataFrame) -> None:
     )
     _shares(axes, "Explanations, best first", "Images covered")
     axes.set_xscale("log")
-    axes.xaxis.set_major_formatter("{x:,.0f}")
+    axes.xaxis.set(major_formatter="{x:,.0f}", minor_formatter="")
     if "best_part" in frame:
         axes.legend()
 
@@ -194,7 +204,8 @@ def _sizes(axes: Axes, frame: DataFrame) -> None:
     axes.vlines(frame["size"], frame["q1"], frame["q3"], color=BLUE, linewidth=5, label="middle half")
     axes.plot(frame["size"], frame["median"], "o", color=BLUE, ms=4, label="median")
     _shares(axes, "Concepts in the explanation", "Images covered")
-    axes.set_ylim(0, 1.1 * frame["most"].max())
+    axes.set(ylim=(frame["least"].min() / 1.5, 1), yscale="log")
+    axes.yaxis.set(major_formatter=_percent, minor_formatter="")
     axes.legend()
 
 

@@ -19,7 +19,7 @@ from conxp.pipeline.halves import explain_halves
 from conxp.pipeline.holdout import FEW_IMAGES, Holdout, hold_out
 from conxp.pipeline.repairs import Repair, Repairer, is_mistake
 from conxp.pipeline.run import ExplainedBehavior, Run
-from conxp.pipeline.specificity import Elsewhere, Outside, effort
+from conxp.pipeline.specificity import Elsewhere, Outside, effort, holds
 from conxp.report import graph
 
 DETAILED = 30
@@ -104,8 +104,15 @@ def build_sections(run: Run) -> list[Section]:
 
 
 def _lead(behavior: ExplainedBehavior) -> Finding | None:
-    """The one that changes the most answers, where each further word must add a quarter."""
-    return max(behavior.cxps[:FINDINGS], key=lambda f: (f.flipped or 0) / 1.25 ** len(f.words), default=None)
+    """The one that changes the most answers, where each further word must add a quarter.
+
+    An absent concept counts as two words, since it often says only that the answer was close.
+    """
+
+    def worth(finding: Finding) -> float:
+        return (finding.flipped or 0) / 1.25 ** (len(finding.signs) + finding.signs.count(-1))
+
+    return max(behavior.cxps[:FINDINGS], key=worth, default=None)
 
 
 class _Builder:
@@ -136,16 +143,16 @@ class _Builder:
         section = replace(
             section,
             detailed=True,
-            pictures=(section.lead and _listing(behavior, section.lead)) or behavior.rows[:PICTURES].tolist(),
+            pictures=_opening(behavior, section.lead),
             shown=shown,
-            words=self._words(behavior, section.lead),
+            words=self._words(behavior, section.lead) if len(self.run.subject.images) >= FEW_IMAGES else [],
             singles=[_single(behavior, index) for index in range(len(behavior) * few)],
             unexplained=unexplained[: 2 * PICTURES * (not few)].tolist(),
             nodes=nodes,
             edges=edges,
         )
         # These need the head, and some need more images than there are. The page says what is missing.
-        for step in (self._elsewhere, *[self._changing, self._sufficient, self._halves] * (not few)):
+        for step in (self._elsewhere, self._more_pictures, *[self._whole, self._halves] * (not few)):
             try:
                 section = step(section)
             except ConxpError as error:
@@ -158,13 +165,27 @@ class _Builder:
         shown = {kind: [replace(s, elsewhere=next(counts)) for s in section.shown[kind]] for kind in KINDS}
         return replace(section, shown=shown)
 
-    def _changing(self, section: Section) -> Section:
-        oracles = self.run.oracles(section.behavior)
-        return replace(section, changing=most_changing(oracles, time_limit=0, logits=LOGITS))
+    def _more_pictures(self, section: Section) -> Section:
+        """The paper's enumerator lists an explanation for only a few of the images that it covers."""
+        if effort(self.run, section.behavior) != "assumed":
+            return section
+        behavior, shown = section.behavior, {kind: list(section.shown[kind]) for kind in KINDS}
+        oracles = self.run.oracles(behavior)
+        for own in shown.values():
+            covered = holds(self.run, oracles, behavior.signs, [each.finding for each in own[:PICTURED]])
+            for rank, column in enumerate(covered.T):
+                own[rank] = replace(own[rank], pictures=behavior.rows[column][:PICTURES].tolist())
+        return replace(section, shown=shown)
 
-    def _sufficient(self, section: Section) -> Section:
+    def _whole(self, section: Section) -> Section:
         oracles, results = self.run.oracles(section.behavior), section.behavior.results
-        return replace(section, sufficient=smallest_sufficient(oracles, SUFFICIENT_SHARE, 0, results))
+        standing = len(results) - section.outcomes["already-changed"]
+        reachable = standing >= SUFFICIENT_SHARE * len(results)
+        return replace(
+            section,
+            changing=most_changing(oracles, time_limit=0, logits=LOGITS),
+            sufficient=smallest_sufficient(oracles, SUFFICIENT_SHARE, 0, results) if reachable else None,
+        )
 
     def _halves(self, section: Section) -> Section:
         behavior = section.behavior
@@ -208,6 +229,14 @@ class _Builder:
                 :PICTURES
             ].tolist()
         return self._strongest[word]
+
+
+def _opening(behavior: ExplainedBehavior, lead: Finding | None) -> list[int]:
+    """Images that the quoted explanations cover, and then any of the behaviour."""
+    covered = [
+        row for finding in (lead, *behavior.axps[:1]) if finding for row in _listing(behavior, finding)
+    ]
+    return list(dict.fromkeys(covered + behavior.rows[:PICTURES].tolist()))[:PICTURES]
 
 
 def _listing(behavior: ExplainedBehavior, finding: Finding) -> list[int]:
