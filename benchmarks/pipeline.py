@@ -13,9 +13,10 @@ from unittest import mock
 
 import torch
 
+from conxp.oracles.devices import default_device
 from conxp.vision.clip import load_clip
 from conxp.vision.embedding import embed
-from conxp.vision.encoders import default_device, evaluating
+from conxp.vision.encoders import evaluating
 from conxp.vision.sources import load_images
 
 BATCH = 32

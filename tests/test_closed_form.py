@@ -104,7 +104,7 @@ def test_the_outcomes_are_distinct():
 
 
 def test_a_tiny_margin_is_not_lost_to_rounding():
-    head = linear_head(np.array([[1.0, 1e-3, -1.0], [0, 0, 0]]), np.array([-1e-3 + 1e-15, 0]))
+    head = linear_head(np.array([[1.0, 1e-3, -1.0], [0, 0, 0]]), np.array([-1e-3 + 1e-12, 0]))
     result = conxp.explain(conxp.head_oracles(np.ones((1, 3)), np.eye(3), head)[0])
     assert listed(result) == ({(0, 1)}, {(0,), (1,)})
 
@@ -148,3 +148,22 @@ def test_linearity_is_recognised_by_type():
         assert (result.engine == "closed-form") == linear
         assert listed(result) == brute_force(oracle)
     assert stack.training and plain.weight.dtype == torch.float32
+
+
+@settings(max_examples=200)
+@given(linear_families(scale=10.0))
+def test_ties_that_floats_cannot_hold_exactly_are_still_ties(tenths):
+    weight, bias = (array.numpy() * 10 for array in tenths.affine)
+    whole = linear_head(weight.round(), bias.round())
+    exact = conxp.head_oracles(tenths.embeddings, np.eye(tenths.n), whole)[0]
+    assert listed(conxp.explain(tenths[0], limit=None)) == brute_force(tenths[0]) == brute_force(exact)
+
+
+@pytest.mark.parametrize("hidden", [False, True])
+def test_erasing_everything_from_a_head_without_bias_is_a_tie(hidden):
+    rng = np.random.default_rng(0)
+    head = linear_head(np.vstack([rng.random(6) + 1, rng.random(6)]), np.zeros(2))
+    concepts = np.linalg.qr(rng.normal(size=(6, 6)))[0]
+    family = conxp.head_oracles(rng.random((100, 6)), concepts, (lambda x: head(x)) if hidden else head)
+    assert not family.kept(np.arange(100), np.zeros((100, 6), bool)).any()
+    assert {result.outcome for result in conxp.explain_all(family)} == {"explained"}

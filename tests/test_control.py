@@ -1,5 +1,6 @@
 """Stopping, repeating, batching and bad input."""
 
+import pickle
 import subprocess
 import sys
 
@@ -158,3 +159,26 @@ def test_a_plain_predicate_loads_no_heavy_library():
         "assert not {'torch', 'numba'} & set(sys.modules)"
     )
     subprocess.run([sys.executable, "-c", program], check=True)
+
+
+def test_the_generator_says_when_time_ran_out():
+    with pytest.raises(TimeoutError):
+        list(
+            conxp.iter_explanations(conxp.FunctionOracle(majority, 60), time_limit=0.2, assume_monotone=True)
+        )
+
+
+def test_oracles_can_be_pickled_sliced_and_listed():
+    family, masks = opaque_family(n=6), np.random.default_rng(0).random((20, 6)) < 0.5
+    assert (pickle.loads(pickle.dumps(family))[3](masks) == family[torch.tensor(3)](masks)).all()
+    assert conxp.explain_all(family[[]]) == []
+    assert (conxp.monotone([family[1], family[3]])[1](masks) == conxp.monotone(family[3])(masks)).all()
+
+
+def test_refute_takes_a_mask_and_refuses_other_things():
+    oracle = conxp.FunctionOracle(lambda masks: masks[:, 3], 5)
+    assert conxp.refute(oracle, np.arange(5) == 3) is None
+    assert conxp.refute(oracle, {0, 1}) is not None
+    for bad in ([1.7], ["a"], [5]):
+        with pytest.raises(conxp.ConxpError, match="numbered from 0 to 4"):
+            conxp.refute(oracle, bad)

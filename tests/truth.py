@@ -55,13 +55,13 @@ def table_oracle(answers):
 
 
 @st.composite
-def linear_families(draw, most=8, images=1):
-    """Small whole numbers, so that ties and zero weights are common and exact."""
+def linear_families(draw, most=8, images=1, scale=1.0):
+    """Small whole numbers over `scale`, so that ties and zero weights are common."""
     n, classes = draw(st.integers(1, most)), draw(st.integers(2, 5))
     rng = np.random.default_rng(draw(st.integers(0, 10**6)))
     span = draw(st.sampled_from([1, 3, 20]))
-    weight = rng.integers(-span, span + 1, (classes, n)).astype(float)
-    bias = draw(arrays(float, classes, elements=st.integers(-2, 2)))
+    weight = rng.integers(-span, span + 1, (classes, n)) / scale
+    bias = draw(arrays(float, classes, elements=st.integers(-2, 2))) / scale
     embeddings = rng.integers(-2, 4, (images, n)).astype(float)
     return conxp.head_oracles(embeddings, np.eye(n), linear_head(weight, bias))
 

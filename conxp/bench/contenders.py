@@ -5,6 +5,7 @@ from __future__ import annotations
 import pkgutil
 import runpy
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from importlib.util import find_spec
@@ -35,8 +36,9 @@ class Contender:
 
 
 def _one_image(oracle: Oracle, budget: Budget, strategy: Strategy) -> Iterator[Found]:
-    for event in iter_explanations(oracle, strategy=strategy, time_limit=budget.seconds):
-        yield event.explanation.kind, event.explanation.concepts
+    with suppress(TimeoutError):
+        for event in iter_explanations(oracle, strategy=strategy, time_limit=budget.seconds):
+            yield event.explanation.kind, event.explanation.concepts
 
 
 def _all_images(oracles: Oracles, budget: Budget, **options: Any) -> list[Result]:

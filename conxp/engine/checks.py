@@ -2,20 +2,28 @@
 
 from __future__ import annotations
 
+from functools import lru_cache, partial
+from itertools import compress
+
 import numpy as np
 
-from conxp.engine import masks
+from conxp.engine import lockstep, masks
 from conxp.engine.findings import Findings
 from conxp.engine.lockstep import Task
 from conxp.engine.oracle import Oracles
 from conxp.engine.plan import Plan
-from conxp.engine.results import ASSUMED, PROVED, Kind
+from conxp.engine.results import ASSUMED, KINDS, OTHER, PROVED, Kind
 from conxp.engine.shrink import shrink
 from conxp.engine.slopes import Slopes
 
 MOST_CACHED = 1 << 13
 MOST_STEERED = 2048
 """Past this many concepts, erasing each alone costs more than steering saves."""
+
+
+@lru_cache(4)
+def _single_bits(n: int) -> np.ndarray:
+    return np.array([1 << concept for concept in range(n)], object)
 
 
 class Checks:
@@ -28,6 +36,9 @@ class Checks:
         self.steered = oracles.graded and plan.strategy != "paper" and self.n <= MOST_STEERED
         self.slopes: Slopes | None = None
         self.answers: dict[int, bool] = {}
+        self.bits = _single_bits(self.n)
+        self.lately = {kind: np.zeros(self.n) for kind in KINDS}
+        self.last_size = dict.fromkeys(KINDS, 0)
 
     def prepare(self) -> Task[bool]:
         """False if there is nothing to look for, as the prediction is lost with nothing erased."""
@@ -58,31 +69,52 @@ class Checks:
 
     def ranked(self, kind: Kind, concepts: int) -> tuple[list[int], int]:
         """These concepts as single bits, most important first, and how many to try dropping at once."""
-        chosen = np.flatnonzero(masks.to_mask(concepts, self.n))
+        chosen = masks.to_mask(concepts, self.n).nonzero()[0]
         if self.plan.strategy == "paper":
-            return [1 << j for j in chosen[::-1].tolist()], 0
-        step = len(chosen) // 2
-        if self.slopes is not None and len(chosen):
+            return self.bits[chosen[::-1]].tolist(), 0
+        if self.slopes is None:  # what the last explanations needed, the next will probably need too
+            scores = self.lately[kind][chosen]
+        else:
             drops = self.slopes.drops[:, chosen]
             scores = drops[drops.sum(1).argmax()] if kind == "cxp" else drops.max(0)
-            chosen = chosen[np.argsort(-scores, kind="stable")]
-        return [1 << j for j in chosen.tolist()], max(step, 1)
+        # The next explanation is likely about as long as the last.
+        expected = self.last_size[kind] + 2 if self.last_size[kind] else len(chosen) // 2
+        return self.bits[chosen[(-scores).argsort(kind="stable")]].tolist(), max(len(chosen) - expected, 1)
+
+    def record(self, kind: Kind, members: int, code: int) -> None:
+        self.found.add(kind, members, code)
+        self.last_size[kind] = members.bit_count()
+        if self.slopes is None:
+            self.lately[kind] = self.lately[kind] * 0.75 + masks.to_mask(members, self.n)
+
+    def indispensable(self, kind: Kind, whole: int, members: list[int]) -> Task[int]:
+        """Those without which the whole is no weak explanation. The other kind answers for some unasked."""
+        needed = 0
+        for other in self.found.of(OTHER[kind]):
+            if (shared := other & whole).bit_count() == 1:
+                needed |= shared
+        members = [member for member in members if not member & needed]
+        trials = masks.unpack(masks.from_ints([whole ^ member for member in members], self.n), self.n)
+        kept = yield from lockstep.kept(trials if kind == "axp" else ~trials)
+        return needed | sum(compress(members, (kept != (kind == "axp")).tolist()))
+
+    def _add(self, kind: Kind, members: int, minimal: bool) -> Task[int]:
+        if not minimal:
+            yield from self.steer()
+            ranked, step = self.ranked(kind, members)
+            holds = self.suffices if kind == "axp" else self.flips
+            members = yield from shrink(
+                ranked, holds, step, partial(self.indispensable, kind) if step else None
+            )
+        self.record(kind, members, self.code)
+        return members
 
     def add_cxp(self, flip: int, minimal: bool = False) -> Task[int]:
-        if not minimal:
-            yield from self.steer()
-            members, step = self.ranked("cxp", flip)
-            flip = yield from shrink(members, self.flips, step)
-        self.found.add("cxp", flip, self.code)
-        return flip
+        return self._add("cxp", flip, minimal)
 
-    def add_axp(self, seed: int, minimal: bool = False) -> Task[None]:
+    def add_axp(self, seed: int, minimal: bool = False) -> Task[object]:
         """From a seed in whose complement `flip_within` found nothing."""
-        if not minimal:
-            yield from self.steer()
-            members, step = self.ranked("axp", seed)
-            seed = yield from shrink(members, self.suffices, step)
-        self.found.add("axp", seed, self.code)
+        return self._add("axp", seed, minimal)
 
     def settle(self) -> Task[None]:
         """Turn the flips that caused retractions into CXps."""

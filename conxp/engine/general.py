@@ -16,7 +16,7 @@ from conxp.engine.lockstep import Meter, Task
 from conxp.engine.naive import naive
 from conxp.engine.oracle import Oracles
 from conxp.engine.plan import MAX_TABLE, Clock, OutOfTime, Plan
-from conxp.engine.results import Kind, Result, Stop
+from conxp.engine.results import TESTED, Kind, Result, Stop
 from conxp.engine.tested import MOST_TRIED, SearchingChecks, Verdict
 from conxp.engine.xpenum import xpenum
 
@@ -67,7 +67,12 @@ class Engine:
             return before.stopped or ("limit" if retracted else None)
 
         unlimited = replace(self, plan=replace(self.plan, limit=None))
-        return unlimited._collect(rows, earlier, task, BLOCK_WIDTH)
+        return [
+            replace(after, shortest_through=before.shortest_through)
+            for before, after in zip(
+                earlier, unlimited._collect(rows, earlier, task, BLOCK_WIDTH), strict=True
+            )
+        ]
 
     def _collect(
         self,
@@ -81,11 +86,13 @@ class Engine:
         results: dict[int, Result] = {}
 
         def close(index: int, found: Findings, stopped: Stop | None) -> None:
-            axps, cxps = self.plan.listed(len(found.axps), len(found.cxps))
+            axps, cxps = self.plan.listed(len(found.axps), len(found.cxps), earlier[index])
             if axps + cxps < len(found.axps) + len(found.cxps) and stopped in (None, "depth"):
                 stopped = "limit"
             listed = found.first("axp", axps), found.first("cxp", cxps)
-            through = found.n if stopped is None else 0
+            # A `tested` AXp may be false, and so hide the true ones that contain it.
+            reach = {None: found.n, "depth": min(self.plan.depth, found.n)}.get(stopped, 0)
+            through = 0 if TESTED in found.axps.values() else reach
             results[index] = Result(
                 *listed, stopped, "solver", shortest_through=through, flips=found.evidence()
             )

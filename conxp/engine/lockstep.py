@@ -36,37 +36,43 @@ class Meter:
         self.batches = np.zeros(len(oracles), np.int64)
         self.size = 2
 
-    def in_batches(self, count: int, ask: Callable[[slice], np.ndarray], axis: int = 0) -> np.ndarray:
-        answers, done = [], 0
+    def _parts(self, count: int) -> Iterator[slice]:
+        """Slices, each sized by how long the caller took over the last."""
+        done = 0
         while done < count:
             self.clock.check()
             size, started = min(self.size, count - done), time.perf_counter()
-            answers.append(ask(slice(done, done + size)))
+            yield slice(done, done + size)
             done += size
-            affordable = int(size * BATCH_SECONDS / max(time.perf_counter() - started, 1e-9))
+            affordable = size * BATCH_SECONDS / (time.perf_counter() - started + 1e-9)
             if size == self.size or affordable < size:
-                self.size = max(1, min(affordable, 64 * size, self.oracles.batch_size))
-        return answers[0] if len(answers) == 1 else np.concatenate(answers, axis)
+                self.size = max(1, min(int(affordable), 64 * size, self.oracles.batch_size))
 
     def ask(self, question: Callable[..., np.ndarray], rows: np.ndarray, masks: np.ndarray) -> np.ndarray:
         """`question` is the oracles' `kept` or `margins`."""
+        answers = []
+        for part in self._parts(len(masks)):
+            asked = rows[part]
+            answers.append(question(asked, masks[part]))
+            np.add.at(self.calls, asked, 1)
+            self.batches[asked] += 1
+        return answers[0] if len(answers) == 1 else np.concatenate(answers)
 
-        def batch(part: slice) -> np.ndarray:
-            answers = question(rows[part], masks[part])
-            np.add.at(self.calls, rows[part], 1)
-            self.batches[rows[part]] += 1
-            return answers
+    def flips(self, row: int, erased: int) -> bool:
+        """One mask alone, for which batching would cost more than a quick oracle does."""
+        self.clock.check()
+        self.calls[row] += 1
+        self.batches[row] += 1
+        n = self.oracles.n
+        return not self.oracles.kept(np.array([row]), sets.to_mask(erased ^ (1 << n) - 1, n)[None])[0]
 
-        return self.in_batches(len(masks), batch)
-
-    def kept_grid(self, rows: np.ndarray, masks: np.ndarray) -> np.ndarray:
-        def batch(part: slice) -> np.ndarray:
+    def grid_batches(self, rows: np.ndarray, masks: np.ndarray) -> Iterator[np.ndarray]:
+        """`kept_grid`, a few columns at a time."""
+        for part in self._parts(len(masks)):
             answers = self.oracles.kept_grid(rows, masks[part])
             self.calls[rows] += answers.shape[1]
             self.batches[rows] += 1
-            return answers
-
-        return self.in_batches(len(masks), batch, axis=1)
+            yield answers
 
 
 def masks_in_memory(oracles: Oracles) -> int:
@@ -78,7 +84,11 @@ def rounds(meter: Meter, tasks: Iterable[tuple[int, Task[Any]]], width: int) -> 
     """Run (row, task) pairs to their ends, `width` at a time, pausing before each round of questions."""
     oracles, waiting = meter.oracles, iter(tasks)
     answered: list[tuple[tuple[int, Task[Any]], Any]] = []
-    while answered := answered + [(job, None) for job in islice(waiting, width - len(answered))]:
+    while True:
+        if len(answered) < width:
+            answered += [(job, None) for job in islice(waiting, width - len(answered))]
+            if not answered:
+                return
         single_jobs, singles, block_jobs, blocks = [], [], [], []
         for job, answer in answered:
             try:
@@ -93,7 +103,9 @@ def rounds(meter: Meter, tasks: Iterable[tuple[int, Task[Any]]], width: int) -> 
                 blocks.append(question)
         yield
         answered = []
-        if singles:
+        if len(singles) == 1:
+            answered.append((single_jobs[0], meter.flips(single_jobs[0][0], singles[0])))
+        elif singles:
             rows = np.array([row for row, _ in single_jobs])
             masks = sets.unpack(~sets.from_ints(singles, oracles.n), oracles.n)
             answered += zip(single_jobs, (~meter.ask(oracles.kept, rows, masks)).tolist(), strict=True)

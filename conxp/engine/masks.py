@@ -46,11 +46,14 @@ def to_int(mask: np.ndarray) -> int:
 
 def to_mask(members: int, n: int) -> np.ndarray:
     """An int to bool[n]."""
-    return unpack(from_ints([members], n), n)[0]
+    packed = np.frombuffer(members.to_bytes(-(-n // 8), "little"), np.uint8)
+    return np.unpackbits(packed, count=n, bitorder="little").view(bool)
 
 
 def indices(members: int) -> list[int]:
     """The concepts of an int, in ascending order."""
+    if members.bit_count() > 24:
+        return to_mask(members, members.bit_length()).nonzero()[0].tolist()
     found = []
     while members:
         lowest = members & -members

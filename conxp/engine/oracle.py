@@ -51,9 +51,12 @@ class Oracles(Sequence["Oracle"]):
         return [Oracle(self, row) for row in rows.tolist()]
 
     def __getitem__(self, index: Any) -> Any:
-        if isinstance(index, Integral):
-            return Oracle(self, range(len(self))[index])
-        return self.take(np.arange(len(self))[index if isinstance(index, slice) else np.asarray(index)])
+        if not isinstance(index, slice):
+            index = to_numpy(index)
+            if index.ndim == 0:
+                return Oracle(self, range(len(self))[index.item()])
+            index = index if len(index) else slice(0)
+        return self.take(np.arange(len(self))[index])
 
 
 @dataclass(frozen=True)
@@ -88,13 +91,16 @@ class _Function(Oracles):
         return 1
 
     def margins(self, rows: np.ndarray, masks: np.ndarray) -> np.ndarray:
+        return self.kept(rows, masks)[:, None] - 0.5
+
+    def kept(self, rows: np.ndarray, masks: np.ndarray) -> np.ndarray:
         kept = to_numpy(self.fn(masks.copy()))  # a copy, since the engine reads its masks again
         if kept.shape != (len(masks),):
             raise ConxpError(
                 f"The oracle returned shape {kept.shape} for {len(masks)} masks. "
                 f"It must return one boolean per mask: shape ({len(masks)},)."
             )
-        return np.where(_as_booleans(kept, "The oracle's answers"), 1.0, -1.0)[:, None]
+        return _as_booleans(kept, "The oracle's answers")
 
 
 def check_concept_count(n: int) -> int:
@@ -115,6 +121,19 @@ def as_masks(masks: Any, n: int) -> np.ndarray:
     return np.ascontiguousarray(_as_booleans(masks, "Masks"))
 
 
+def as_members(concepts: Any, n: int) -> np.ndarray:
+    """bool[n], from an explanation, from concepts' numbers or from such a mask."""
+    concepts = getattr(concepts, "concepts", concepts)
+    given = to_numpy(concepts if hasattr(concepts, "shape") else list(concepts))
+    if given.dtype == bool:
+        return as_masks(given[None], n)[0]
+    if given.size and not (
+        given.ndim == 1 and given.dtype.kind in "iu" and 0 <= given.min() <= given.max() < n
+    ):
+        raise ConxpError(f"Concepts are numbered from 0 to {n - 1}, but these were given: {given.tolist()}.")
+    return np.isin(np.arange(n), given)
+
+
 def _as_booleans(array: np.ndarray, what: str) -> np.ndarray:
     if array.dtype != bool and not (valid := np.isin(array, (0, 1))).all():
         raise ConxpError(f"{what} must be True or False, but one is {array[~valid][0]}.")
@@ -124,7 +143,7 @@ def _as_booleans(array: np.ndarray, what: str) -> np.ndarray:
 def by_family(oracles: Iterable[Oracle]) -> list[tuple[Oracles, np.ndarray, np.ndarray]]:
     """Each family among these oracles, with the rows used and their positions in the sequence."""
     if isinstance(oracles, Oracles):
-        return [(oracles, np.arange(len(oracles)), np.arange(len(oracles)))]
+        return [(oracles, np.arange(len(oracles)), np.arange(len(oracles)))] if len(oracles) else []
     if isinstance(oracles, Oracle):
         raise ConxpError("This takes a sequence of oracles. Put a single oracle in a list.")
     members: dict[int, tuple[Oracles, list[int], list[int]]] = {}

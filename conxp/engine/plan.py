@@ -10,7 +10,7 @@ from typing import Literal
 
 import numpy as np
 
-from conxp.engine.results import Stop
+from conxp.engine.results import Result, Stop
 from conxp.errors import ConxpError, require_choice
 
 Method = Literal["xpenum", "naive", "xpsatenum"]
@@ -54,11 +54,13 @@ class Plan:
         """The AXps' part of a limit, while both kinds last."""
         return {"both": (limit + 1) // 2, "axp": limit, "cxp": 0}[self.aim]
 
-    def listed(self, axps: int, cxps: int) -> tuple[int, int]:
-        """How many to list of each kind, out of those found."""
+    def listed(self, axps: int, cxps: int, earlier: Result | None = None) -> tuple[int, int]:
+        """How many to list of each kind, out of those found. Never fewer than an earlier result did."""
         if self.limit is None:
             return axps, cxps
-        return share(self.limit, self.axp_quota(self.limit), axps, cxps)
+        old_axps, old_cxps = (len(earlier.axps), len(earlier.cxps)) if earlier else (0, 0)
+        limit = max(self.limit, old_axps + old_cxps)
+        return share(limit, min(max(self.axp_quota(limit), old_axps), limit - old_cxps), axps, cxps)
 
 
 def share(limit: int, axp_quota: int, axps: int, cxps: int) -> tuple[int, int]:

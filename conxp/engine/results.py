@@ -17,6 +17,7 @@ EngineName = Literal["closed-form", "table", "solver"]
 Stop = Literal["limit", "depth", "time", "size", "interrupt"]
 
 KINDS: tuple[Kind, Kind] = ("axp", "cxp")
+OTHER: dict[Kind, Kind] = {"axp": "cxp", "cxp": "axp"}
 # Arrays hold a guarantee as its code. A larger code claims more, and 0 is free to mean "no explanation".
 ASSUMED, TESTED, PROVED = 1, 2, 3
 GUARANTEES: dict[int, Guarantee] = {ASSUMED: "assumed", TESTED: "tested", PROVED: "proved"}
@@ -116,9 +117,11 @@ class Result:
     seconds: float = field(default=0.0, compare=False)
     """This image's share of the wall-clock time."""
     shortest_through: int = 0
-    """Every AXp of up to this many concepts is listed."""
+    """No AXp of 1 to this many concepts is missing."""
     flips: tuple[int, ...] = field(default=(), compare=False, repr=False)
     """The evidence behind `tested` AXps, for a search that continues from here."""
+    answers: np.ndarray | None = field(default=None, compare=False, repr=False)
+    """The start of a table of all masks that was cut short, likewise."""
 
     @classmethod
     def empty(cls, n: int, stopped: Stop | None, engine: EngineName) -> Result:
@@ -138,6 +141,10 @@ class Result:
 
     def of(self, kind: Kind) -> Explanations:
         return self.axps if kind == "axp" else self.cxps
+
+    @property
+    def count(self) -> int:
+        return len(self.axps) + len(self.cxps)
 
     @property
     def complete(self) -> bool:

@@ -17,10 +17,17 @@ from conxp.engine.tested import SearchingChecks
 Pool = Mapping[Kind, np.ndarray]
 
 
-def pool_of(results: Sequence[Result]) -> Pool:
+def pool_of(results: Sequence[Result], clock: Clock | None = None) -> Pool:
     """The distinct explanations of each kind, as rows of bits."""
-    joined = {kind: np.concatenate([result.of(kind).bits for result in results]) for kind in KINDS}
-    return {kind: bits[masks.distinct_in_order(bits)] for kind, bits in joined.items()}
+    pool = {}
+    for kind in KINDS:
+        distinct: dict[bytes, None] = {}
+        for result in results:
+            (clock or Clock()).check()
+            bits = np.ascontiguousarray(result.of(kind).bits)
+            distinct.update(dict.fromkeys(bits.view(f"V{8 * bits.shape[1]}").ravel().tolist()))
+        pool[kind] = np.frombuffer(b"".join(distinct), np.uint64).reshape(-1, bits.shape[1])
+    return pool
 
 
 def _blocks(bits: np.ndarray, n: int, block: int) -> Iterator[np.ndarray]:

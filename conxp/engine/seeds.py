@@ -18,8 +18,8 @@ CONFLICTS_PER_TURN = 2000
 
 
 def clause(kind: Kind, members: int) -> list[int]:
-    sign = 1 if kind == "cxp" else -1
-    return [sign * (concept + 1) for concept in masks.indices(members)]
+    variables = masks.indices(members << 1)
+    return variables if kind == "cxp" else [-variable for variable in variables]
 
 
 class MinimalSeeds:

@@ -10,21 +10,37 @@ from conxp.engine import lockstep
 from conxp.engine.lockstep import Task
 from conxp.engine.results import Kind
 
+STREAK = 3
+WORTH_A_BATCH = 8
 
-def shrink(members: list[int], holds: Callable[[int], Task[bool]], step: int = 1) -> Task[int]:
+
+def shrink(
+    members: list[int],
+    holds: Callable[[int], Task[bool]],
+    step: int = 1,
+    indispensable: Callable[[int, list[int]], Task[int]] | None = None,
+) -> Task[int]:
     """Progression (Marques-Silva, Janota and Belov, 2013) over single-bit ints, most important first.
 
     It drops a tail of `step` members, and doubles the step while that works. When it fails, a binary search
     finds the last member of the tail that is needed. A step of 0 is plain deletion, one member at a time.
     Only sets that passed the test are ever adopted, so the result passes it even if it is not monotone.
+
+    Once several members in a row prove needed, most of the rest will too. For a monotone test,
+    `indispensable(whole, members)` then says in one batch which the set cannot lose.
     """
     prefixes = list(accumulate(members, or_, initial=0))
-    needed, end = 0, len(members)
+    needed, end, streak = 0, len(members), 0
     growth, step = (2, step) if step else (1, 1)
     while end:
+        if indispensable and streak >= STREAK and end >= WORTH_A_BATCH:
+            needed |= yield from indispensable(needed | prefixes[end], members[:end])
+            members = [member for member in members[:end] if not member & needed]
+            prefixes, end, streak = list(accumulate(members, or_, initial=0)), len(members), 0
+            continue
         low = max(end - step, 0)
         if (yield from holds(needed | prefixes[low])):
-            end, step = low, growth * step
+            end, step, streak = low, growth * step, 0
             continue
         while end - low > 1:
             middle = (low + end) // 2
@@ -33,7 +49,7 @@ def shrink(members: list[int], holds: Callable[[int], Task[bool]], step: int = 1
             else:
                 low = middle
         needed |= members[low]
-        end, step = low, 1
+        end, step, streak = low, 1, streak + 1
     return needed
 
 

@@ -32,6 +32,8 @@ class Table(Oracles):
     def __init__(self, source: Oracles) -> None:
         self.source, self.n = source, source.n
         self.safe = {} if source.tables is None else source.tables
+        self.begun: dict[int, np.ndarray] = {}
+        """The first answers of rows whose tables were cut short."""
 
     def __len__(self) -> int:
         return len(self.source)
@@ -41,10 +43,22 @@ class Table(Oracles):
         missing = np.array([row for row in np.unique(rows).tolist() if row not in self.safe], int)
         for start in range(0, len(missing), self.source.shared_rows):
             group = missing[start : start + self.source.shared_rows]
-            safe = np.packbits(meter.kept_grid(group, all_masks(self.n)), axis=1, bitorder="little")
+            safe = np.packbits(self._answers(group, meter), axis=1, bitorder="little")
             for concept in range(self.n):
                 safe &= _from_supersets(safe, concept)
             self.safe.update(zip(group.tolist(), safe, strict=True))
+
+    def _answers(self, rows: np.ndarray, meter: Meter) -> np.ndarray:
+        begun = [self.begun.get(row, np.zeros(0, bool)) for row in rows.tolist()]
+        done = min(map(len, begun))
+        parts = [np.array([answers[:done] for answers in begun])]
+        try:
+            for part in meter.grid_batches(rows, all_masks(self.n)[done:]):
+                parts.append(part)  # one at a time, so that a stop keeps them
+        except BaseException:
+            self.begun.update(zip(rows.tolist(), np.concatenate(parts, axis=1), strict=True))
+            raise
+        return np.concatenate(parts, axis=1)
 
     def margins(self, rows: np.ndarray, masks: np.ndarray) -> np.ndarray:
         self.fill(rows)
@@ -67,7 +81,7 @@ class Table(Oracles):
             stopped = "limit"
         through = min(plan.depth, self.n) if plan.method == "naive" else self.n
         if listed[0] < len(axps):
-            through = int(sets.sizes(axps)[listed[0]]) - 1
+            through = max(int(sets.sizes(axps)[listed[0]]) - 1, 0)
         return Result(
             Explanations.sorted("axp", self.n, axps[: listed[0]], PROVED),
             Explanations.sorted("cxp", self.n, cxps[: listed[1]], PROVED),

@@ -141,7 +141,7 @@ class SearchingChecks(Checks):
             flip = yield from shrink(members, self.flips, step)
             smaller, code = yield from self.smaller_flip(flip)
         self.found.observe(flip)
-        self.found.add("cxp", flip, code)
+        self.record("cxp", flip, code)
         return flip
 
     def add_axp(self, seed: int, minimal: bool = False) -> Task[None]:
@@ -159,4 +159,4 @@ class SearchingChecks(Checks):
             else:
                 return
             witnessed = flip is None
-        self.found.add("axp", candidate, self.cleared[self.everything ^ candidate])
+        self.record("axp", candidate, self.cleared[self.everything ^ candidate])

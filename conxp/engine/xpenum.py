@@ -7,10 +7,9 @@ from conxp.engine.findings import Findings
 from conxp.engine.lockstep import Task
 from conxp.engine.maxsat import MinimumSeeds
 from conxp.engine.plan import Clock, Plan
-from conxp.engine.results import Kind, Stop
+from conxp.engine.results import OTHER, Kind, Stop
 from conxp.engine.seeds import MinimalSeeds
 
-OTHER: dict[Kind, Kind] = {"axp": "cxp", "cxp": "axp"}
 # No oracle can say that one kind has run out before the other has too. So once the limit is reached, the
 # search for the kind that lags ends after this many misses in a row.
 PATIENCE = {"maximal": 64, "minimal": 1000, "minimum": 1000, "paper": 0}

@@ -9,7 +9,7 @@ import numpy as np
 
 from conxp.engine import masks
 from conxp.engine.general import Searched
-from conxp.engine.oracle import Oracle, Oracles, as_masks, by_family
+from conxp.engine.oracle import Oracle, Oracles, as_masks, as_members, by_family
 from conxp.engine.plan import Clock, Plan
 from conxp.engine.results import KINDS, Kind
 from conxp.engine.table import Table
@@ -18,11 +18,11 @@ from conxp.enumeration.dispatch import (
     decider_of,
     general_engine,
 )
-from conxp.errors import ConxpError, require_choice
+from conxp.errors import require_choice
 
 
 def monotone(oracle: Any) -> Any:
-    """An oracle for "does every erasure outside this mask keep the prediction?", or a family of them.
+    """An oracle for "does every erasure outside this mask keep the prediction?", or a sequence of them.
 
     It is exact with a closed form or up to 16 concepts. Otherwise a search answers: False is then certain,
     and True is only tested.
@@ -30,8 +30,11 @@ def monotone(oracle: Any) -> Any:
     if isinstance(oracle, Oracles):
         decider = decider_of(oracle, Plan())
         return decider if decider.is_monotone else Searched(general_engine(decider, Plan(), Clock()))
-    ((family, _, _),) = by_family([oracle])
-    return Oracle(monotone(family), oracle.row)
+    if isinstance(oracle, Oracle):
+        return Oracle(monotone(oracle.family), oracle.row)
+    oracles = list(oracle) if isinstance(oracle, Iterable) else [oracle]
+    questions = {id(family): monotone(family) for family, _, _ in by_family(oracles)}
+    return [Oracle(questions[id(each.family)], each.row) for each in oracles]
 
 
 def refute(oracle: Oracle, concepts: Iterable[int], *, effort: int = 1, seed: int = 0) -> np.ndarray | None:
@@ -40,10 +43,7 @@ def refute(oracle: Oracle, concepts: Iterable[int], *, effort: int = 1, seed: in
     None is a proof with a closed form, or if at most 16 concepts are left to erase.
     """
     ((family, rows, _),) = by_family([oracle])
-    members = [int(concept) for concept in getattr(concepts, "concepts", concepts)]
-    if not all(0 <= concept < family.n for concept in members):
-        raise ConxpError(f"Concepts are numbered from 0 to {family.n - 1}, but these were given: {members}.")
-    (kept,) = masks.from_indices([members], family.n)
+    kept = as_members(concepts, family.n)
     if (closed_form := closed_form_of(family)) is not None:
         return closed_form.counterexample(oracle.row, kept)
     source = family.source if isinstance(family, Table | Searched) else family

@@ -15,8 +15,9 @@ from conxp.engine.lockstep import Meter
 from conxp.engine.naive import refuse_if_hopeless
 from conxp.engine.oracle import Oracles, to_numpy
 from conxp.engine.plan import MAX_TABLE, Clock, Plan, Strategy
-from conxp.engine.results import ASSUMED, KINDS, PROVED, Explanations, Result
+from conxp.engine.results import Result
 from conxp.engine.table import Table
+from conxp.enumeration.earlier import Groups, believed, is_finished, joined
 from conxp.errors import ConxpError, require_choice
 
 if TYPE_CHECKING:
@@ -67,21 +68,6 @@ def general_engine(oracles: Oracles, plan: Plan, clock: Clock) -> Engine:
     return Engine(oracles, plan, clock, prover_of(oracles))
 
 
-def any_assumed(results: Sequence[Result]) -> bool:
-    return any(ASSUMED in result.of(kind).codes for result in results for kind in KINDS)
-
-
-def check_results(groups: list[tuple[Oracles, np.ndarray, np.ndarray]], results: Sequence[Result]) -> None:
-    count = sum(len(rows) for _, rows, _ in groups)
-    if len(results) != count:
-        raise ConxpError(f"There are {count} oracles but {len(results)} results: give one result per oracle.")
-    for family, _, positions in groups:
-        if any(results[position].axps.n != family.n for position in positions):
-            raise ConxpError(
-                f"The oracles have {family.n} concepts, but the results are over another number."
-            )
-
-
 def check_fit(decider: Oracles, plan: Plan, engine: EngineChoice) -> None:
     closed = closed_form_of(decider) is not None and engine != "solver"
     if engine == "closed-form" and not closed:
@@ -103,11 +89,28 @@ def explain_rows(
     engine: EngineChoice,
 ) -> list[Result]:
     check_fit(decider, plan, engine)
-    if isinstance(decider, Table):
-        return _explain_by_table(decider, rows, earlier, plan, clock, engine)
-    if engine != "solver" and (closed_form := closed_form_of(decider)) is not None:
-        return list(map(_joined, closed_form.explain(rows, plan, clock), earlier))
-    return general_engine(decider, plan, clock).explain(rows, earlier)
+    before = [result and believed(result, decider, plan) for result in earlier]
+    # Least advanced first, so that repeated calls under a time limit get through all the images.
+    open_places = sorted(
+        (place for place, result in enumerate(before) if result is None or not is_finished(result, plan)),
+        key=lambda place: getattr(before[place], "count", 0),
+    )
+    todo, known = rows[open_places], [before[place] for place in open_places]
+    found: list[Result] = []
+    with clock:
+        if isinstance(decider, Table):
+            found = _explain_by_table(decider, todo, known, plan, clock, engine)
+        elif engine != "solver" and (closed_form := closed_form_of(decider)) is not None:
+            found = [
+                joined(*pair, plan)
+                for pair in zip(closed_form.explain(todo, plan, clock), known, strict=True)
+            ]
+        else:
+            found = general_engine(decider, plan, clock).explain(todo, known)
+    nothing = Result.empty(decider.n, None, "solver")
+    found += [replace(result or nothing, stopped=clock.stopped) for result in known[len(found) :]]
+    results = dict(zip(open_places, found, strict=True))
+    return [results.get(place) or result or nothing for place, result in enumerate(before)]
 
 
 def _explain_by_table(
@@ -120,6 +123,9 @@ def _explain_by_table(
 ) -> list[Result]:
     meter, started = Meter(table.source, clock), time.perf_counter()
     results: list[Result] = []
+    for row, before in zip(rows.tolist(), earlier, strict=True):
+        if before is not None and before.answers is not None:
+            table.begun[row] = before.answers
     with clock:
         for start in range(0, len(rows), table.source.shared_rows):
             part = slice(start, start + table.source.shared_rows)
@@ -129,9 +135,12 @@ def _explain_by_table(
                 continue
             for row, before in zip(rows[part].tolist(), earlier[part], strict=True):
                 clock.check()
-                results.append(_joined(table.result(row, plan), before))
+                results.append(joined(table.result(row, plan), before, plan))
     nothing = Result.empty(table.n, clock.stopped, "table")
-    results += [replace(before or nothing, stopped=clock.stopped) for before in earlier[len(results) :]]
+    results += [
+        replace(before or nothing, stopped=clock.stopped, answers=table.begun.get(row))
+        for row, before in list(zip(rows.tolist(), earlier, strict=True))[len(results) :]
+    ]
     seconds = (time.perf_counter() - started) / max(len(rows), 1)
     return [
         result.costing(before, int(meter.calls[row]), int(meter.batches[row]), seconds)
@@ -139,20 +148,8 @@ def _explain_by_table(
     ]
 
 
-def _joined(result: Result, earlier: Result | None) -> Result:
-    """Listing afresh is quicker than continuing, and it finds the same first. Keep anything else proved."""
-    if earlier is None:
-        return result
-    both = {}
-    for kind in KINDS:
-        new, old = result.of(kind), earlier.of(kind)
-        bits = np.concatenate([new.bits, old.bits[old.codes == PROVED]])
-        both[kind] = Explanations.sorted(kind, new.n, bits, PROVED)
-    return replace(result, axps=both["axp"], cxps=both["cxp"]).costing(earlier, 0, 0, result.seconds)
-
-
 def saturate_groups(
-    groups: list[tuple[Oracles, np.ndarray, np.ndarray]],
+    groups: Groups,
     results: Sequence[Result],
     plan: Plan,
     clock: Clock,
@@ -162,19 +159,23 @@ def saturate_groups(
 ) -> list[Result]:
     if len({family.n for family, _, _ in groups}) > 1:
         raise ConxpError("Saturation needs the same concepts for every oracle, but their numbers differ.")
-    pool, saturated = pool or saturation.pool_of(results), list(results)
-    for family, rows, positions in groups:
-        decider, earlier = decider_of(family, plan, table), [results[position] for position in positions]
-        check_fit(decider, plan, engine)
-        if engine != "solver" and (closed_form := closed_form_of(decider)) is not None:
-            grown = closed_form.saturate(rows, earlier, pool, clock)
-        else:
-            if isinstance(decider, Table):
-                with clock:
+    saturated: dict[int, Result] = {}
+    with clock:
+        pool = pool or saturation.pool_of(results, clock)
+        for family, rows, positions in groups:
+            decider = decider_of(family, plan, table)
+            check_fit(decider, plan, engine)
+            earlier = [believed(results[position], decider, plan) for position in positions]
+            if engine != "solver" and (closed_form := closed_form_of(decider)) is not None:
+                grown = closed_form.saturate(rows, earlier, pool, clock)
+            else:
+                if isinstance(decider, Table):
                     decider.fill(
                         rows[[not result.complete for result in earlier]], Meter(decider.source, clock)
                     )
-            grown = general_engine(decider, plan, clock).saturate(rows, earlier, pool)
-        for position, result in zip(positions, grown, strict=True):
-            saturated[position] = result
-    return saturated
+                grown = general_engine(decider, plan, clock).saturate(rows, earlier, pool)
+            saturated.update(zip(positions.tolist(), grown, strict=True))
+    return [
+        saturated.get(position) or (result if result.complete else replace(result, stopped=clock.stopped))
+        for position, result in enumerate(results)
+    ]

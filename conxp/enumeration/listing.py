@@ -11,13 +11,11 @@ from conxp.engine.findings import Event
 from conxp.engine.lockstep import Meter
 from conxp.engine.oracle import Oracle, by_family
 from conxp.engine.plan import DEFAULT_LIMIT, Aim, Clock, Method, OutOfTime, Plan, Strategy
-from conxp.engine.results import Result
+from conxp.engine.results import Explanation, Result
 from conxp.engine.table import Table
 from conxp.enumeration.dispatch import (
     EngineChoice,
-    any_assumed,
     check_fit,
-    check_results,
     decider_of,
     engine_choice,
     explain_rows,
@@ -25,6 +23,7 @@ from conxp.enumeration.dispatch import (
     plan_of,
     saturate_groups,
 )
+from conxp.enumeration.earlier import any_assumed, believed, check_results, check_resumable
 from conxp.enumeration.remote import explain_remotely
 from conxp.errors import ConxpError
 
@@ -78,11 +77,7 @@ def explain_all(
     engine = engine_choice(engine, strategy, plan)
     groups = by_family(oracles)
     if resume is not None:
-        check_results(groups, resume)
-        if not assume_monotone and any_assumed(resume):
-            raise ConxpError(
-                "A result with `assumed` explanations can only be resumed with assume_monotone=True."
-            )
+        check_resumable(groups, resume, plan)
     if client is not None and groups:
         return explain_remotely(client, groups, resume, plan, clock, engine, table)
     results: dict[int, Result] = {}
@@ -100,22 +95,33 @@ def iter_explanations(
     oracle: Oracle,
     *,
     time_limit: float | None = None,
+    assume_monotone: bool = False,
+    seed: int = 0,
     engine: EngineChoice = "auto",
     strategy: Strategy | None = None,
+    aim: Aim = "both",
     weights: Any = None,
+    effort: int = 1,
     table: bool = True,
     resume: Result | None = None,
-    **options: Any,
 ) -> Iterator[Event]:
     """XpEnum as a generator of events: each explanation as it is found, and each retraction.
 
-    It takes `aim`, `assume_monotone`, `effort` and `seed` too. It has no limit: stop when you have enough.
+    It has no limit: stop when you have enough. It ends only when nothing is left, and raises
+    `TimeoutError` if the time limit comes first.
     """
-    clock, plan = Clock(time_limit), plan_of(strategy, weights, method="xpenum", limit=None, **options)
-    engine = engine_choice(engine, strategy, plan)
-    ((family, rows, _),) = by_family([oracle])
+    clock = Clock(time_limit)
+    plan = plan_of(
+        strategy, weights, limit=None, aim=aim, assume_monotone=assume_monotone, effort=effort, seed=seed
+    )
+    engine, groups = engine_choice(engine, strategy, plan), by_family([oracle])
+    ((family, rows, _),) = groups
     decider = decider_of(family, plan, table)
     check_fit(decider, plan, engine)
+    if resume is not None:
+        check_resumable(groups, [resume], plan)
+        given, resume = {*resume.axps, *resume.cxps}, believed(resume, decider, plan)
+        yield from (Event(old, retracted=True) for old in _in_order(given - {*resume.axps, *resume.cxps}))
     try:
         if engine == "solver" or not decider.is_monotone:
             if isinstance(decider, Table):
@@ -126,17 +132,25 @@ def iter_explanations(
         result, limit = None, 16
         while result is None or result.stopped == "limit":
             (result,) = explain_rows(decider, rows, [None], replace(plan, limit=limit), clock, engine)
-            for explanation in sorted(
-                {*result.axps, *result.cxps} - told, key=lambda e: (len(e), e.kind, e.concepts)
-            ):
+            if clock.stopped == "interrupt":
+                raise KeyboardInterrupt
+            for explanation in _in_order({*result.axps, *result.cxps} - told):
+                clock.check()
                 told.add(explanation)
                 yield Event(explanation)
-                clock.check()
             limit *= 2
+        if result.stopped == "size":
+            raise ConxpError(f"There are more than {result.count:,} explanations, too many to list.")
+        if result.stopped:
+            raise OutOfTime
     except OutOfTime:
-        return
-    if clock.stopped == "interrupt":
-        raise KeyboardInterrupt
+        raise TimeoutError(f"The time limit of {time_limit} s ended the enumeration.") from None
+
+
+def _in_order(explanations: set[Explanation]) -> list[Explanation]:
+    return sorted(
+        explanations, key=lambda explanation: (len(explanation), explanation.kind, explanation.concepts)
+    )
 
 
 def saturate(

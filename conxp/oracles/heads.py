@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Callable, Sequence
-from functools import cached_property
+from collections.abc import Callable, Sequence, Sized
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -13,6 +13,7 @@ from torch import Tensor
 
 from conxp.engine.oracle import Oracles, as_masks, check_concept_count, to_numpy
 from conxp.errors import ConxpError, require_choice
+from conxp.oracles.devices import find_device
 from conxp.oracles.erasers import AffineEraser, DirectionEraser, Eraser, Ortho
 from conxp.oracles.logits import Head, as_affine, in_float64
 
@@ -22,6 +23,8 @@ if TYPE_CHECKING:
 ERASERS = ("ortho", "splice", "leace")
 FAR = 1e30
 """The margin of a class over itself, or over a rival whose logit is minus infinity."""
+ROUNDING = 2.0**-46
+"""Logits this close, relative to the terms that they sum, are tied: 64 units in the last place."""
 CPU_BATCH_BYTES = 1 << 23
 """About a cache's worth: larger batches are slower."""
 
@@ -65,6 +68,16 @@ class HeadOracles(Oracles):
             raise ConxpError(f"predictions must hold one class from 0 to {self.rivals - 1} per embedding.")
         self.predictions = predictions.astype(np.int64)
         self.tables = {}
+        self.rounding = ROUNDING * self._tensor(self._batched(len(embeddings), self._magnitudes))
+        """float64[N]: the largest margin that is a tie, so that all ways of summing agree on ties."""
+
+    def _magnitudes(self, part: slice) -> Tensor:
+        embeddings = self.embeddings[part]
+        if self.affine is None:
+            return self._logits(embeddings.clone()).nan_to_num(neginf=0).abs().amax(1)
+        weight, bias = self.affine
+        terms = embeddings.norm(dim=1) * weight.norm(dim=1).max() + bias.nan_to_num(neginf=0).abs().max()
+        return terms + self.amounts[part].abs() @ self.targets.abs().amax(1) if self.directional else terms
 
     def __len__(self) -> int:
         return len(self.embeddings)
@@ -89,7 +102,7 @@ class HeadOracles(Oracles):
             return None
         from conxp.oracles.closed_form.family import ClosedForm
 
-        margins = self._margins(self.start, self._tensor(self.predictions))
+        margins = self._margins(self.start, np.arange(len(self)))
         arrays = [np.ascontiguousarray(to_numpy(array)) for array in (margins, self.amounts, self.targets.T)]
         return ClosedForm(arrays[0], arrays[1], arrays[2], self.predictions)
 
@@ -97,7 +110,7 @@ class HeadOracles(Oracles):
         part = copy.copy(self)
         for derived in ("closed_form", "_sparse_terms"):
             vars(part).pop(derived, None)
-        for name in ("embeddings", "amounts", "start") if self.directional else ("embeddings",):
+        for name in ("embeddings", "rounding", *(("amounts", "start") if self.directional else ())):
             setattr(part, name, getattr(self, name)[self._tensor(rows)])
         part.predictions = self.predictions[rows]
         known = self.tables or {}
@@ -124,16 +137,17 @@ class HeadOracles(Oracles):
             return super().kept_grid(rows, masks)
         assert isinstance(self.eraser, DirectionEraser)
         eraser, chosen = self.eraser, self._tensor(rows)
-        amounts, start, predictions = (
-            self.amounts[chosen],
-            self.start[chosen],
-            self._tensor(self.predictions[rows]),
-        )
+        amounts, start, rounding = self.amounts[chosen], self.start[chosen], self.rounding[chosen, None]
+        own = self._tensor(self.predictions[rows])[:, None, None]
 
         def batch(part: slice) -> Tensor:
-            logits = start[:, None] - eraser.shared_edits(amounts, ~self._tensor(masks[part]), self.targets)
-            own = logits.gather(2, predictions[:, None, None].expand(-1, logits.shape[1], 1))
-            return ((logits >= own).sum(2, dtype=torch.int32) == 1).T
+            # Minus the logits, in place: the grid is large, and each pass over it counts.
+            behind = eraser.shared_edits(amounts, ~self._tensor(masks[part]), self.targets).sub_(
+                start[:, None]
+            )
+            index = own.expand(-1, behind.shape[1], 1)
+            lead = behind.gather(2, index)[..., 0]
+            return (behind.scatter_(2, index, torch.inf).amin(2) - lead > rounding).T
 
         return self._batched(len(masks), batch, cost=max(1, len(rows) // 4)).T
 
@@ -169,12 +183,11 @@ class HeadOracles(Oracles):
         return edited if self.on_logits else self._logits(edited)
 
     def _erased_margins(self, rows: np.ndarray, masks: np.ndarray) -> Tensor:
-        return self._margins(self._erased_logits(rows, masks), self._tensor(self.predictions[rows]))
+        return self._margins(self._erased_logits(rows, masks), rows)
 
-    @staticmethod
-    def _margins(logits: Tensor, predictions: Tensor) -> Tensor:
-        own = predictions[:, None]
-        return (logits.gather(1, own) - logits).nan_to_num_(0, FAR, -FAR).scatter_(1, own, FAR)
+    def _margins(self, logits: Tensor, rows: np.ndarray) -> Tensor:
+        own, rounding = self._tensor(self.predictions[rows, None]), self.rounding[self._tensor(rows), None]
+        return (logits.gather(1, own) - logits).sub_(rounding).nan_to_num_(0, FAR, -FAR).scatter_(1, own, FAR)
 
     def _batched(self, count: int, compute: Callable[[slice], Tensor], cost: int = 1) -> np.ndarray:
         """Running out of GPU memory halves the batch, now and for later calls."""
@@ -194,7 +207,7 @@ class HeadOracles(Oracles):
 
 
 def _linear(weight: Tensor, bias: Tensor) -> Head:
-    return lambda embeddings: torch.nn.functional.linear(embeddings, weight, bias)
+    return partial(torch.nn.functional.linear, weight=weight, bias=bias)
 
 
 def head_oracles(
@@ -221,9 +234,11 @@ def head_oracles(
         raise ConxpError(f"head must be a module or a function, not a {type(head).__name__}.")
     if device is None and isinstance(head, torch.nn.Module) and isinstance(eraser, str | DirectionEraser):
         device = "cuda" if torch.cuda.is_available() else None
-    embeddings = _matrix("embeddings", embeddings, device)
+    embeddings = _matrix("embeddings", embeddings, device and find_device(device))
     if not len(embeddings):
         raise ConxpError("There are no embeddings to explain.")
+    if not isinstance(concepts, Sized):
+        raise ConxpError(f"concepts must have shape (concepts, dimensions), but is {concepts!r}.")
     n = check_concept_count(len(concepts))
     if isinstance(eraser, str):
         require_choice("eraser", eraser, ERASERS)
@@ -231,7 +246,7 @@ def head_oracles(
         train = (
             embeddings if train is None else _matrix("train", train, embeddings.device, embeddings.shape[1])
         )
-        eraser = _named_eraser(eraser, concepts, train, words)
+        eraser = _named_eraser(eraser if n else "ortho", concepts, train, words)
     elif not callable(getattr(eraser, "erase", None)):
         raise ConxpError(f"eraser must be one of {ERASERS} or an object with erase(embeddings, masks).")
     elif isinstance(eraser, DirectionEraser) and eraser.directions.shape != (n, embeddings.shape[1]):
@@ -260,7 +275,10 @@ def _named_eraser(name: str, concepts: Tensor, train: Tensor, words: Sequence[st
 def _matrix(name: str, array: Any, device: str | torch.device | None, width: int | None = None) -> Tensor:
     """A float64 copy, which later changes to the caller's array cannot reach."""
     if not isinstance(array, Tensor):
-        array = torch.from_numpy(np.array(array, np.float64))
+        try:
+            array = torch.from_numpy(np.array(array, np.float64))
+        except (TypeError, ValueError) as error:
+            raise ConxpError(f"{name} must be a table of numbers with rows of one length: {error}") from error
     matrix = array.detach().to(device=device, dtype=torch.float64, copy=True).contiguous()
     if matrix.ndim != 2:
         raise ConxpError(f"{name} must have shape (rows, dimensions), not {tuple(matrix.shape)}.")

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import torch
@@ -34,17 +35,17 @@ def as_affine(head: Head, embeddings: Tensor) -> tuple[Tensor, Tensor] | None:
     layers: list[Any] = layers_of(head)
     if not layers or not all(is_plain(layer, nn.Linear) for layer in layers):
         return None
-    if layers[0].in_features != embeddings.shape[1]:
-        raise ConxpError(
-            f"The head takes {layers[0].in_features} dimensions; the embeddings have {embeddings.shape[1]}."
-        )
     weight, bias = None, embeddings.new_zeros(embeddings.shape[1])
     for layer in layers:
+        if layer.in_features != len(bias):
+            raise ConxpError(
+                f"A layer of the head takes {layer.in_features} dimensions, but gets {len(bias)}."
+            )
         step = layer.weight.detach().to(embeddings, copy=True)
         weight = step if weight is None else step @ weight
         bias = step @ bias + (0 if layer.bias is None else layer.bias.detach().to(embeddings))
     assert weight is not None
-    if not weight.isfinite().all():
+    if not weight.isfinite().all() or bias.isnan().any() or bias.isposinf().any():
         raise ConxpError("The head's weights hold NaN or infinity.")
     return weight, bias
 
@@ -54,34 +55,42 @@ def in_float64(head: Head, sample: Tensor) -> Callable[[Tensor], Tensor]:
 
     A function cannot be converted. It is given the most precise input that it accepts.
     """
+    conversions = [_as_is, _as_float32] if isinstance(head, nn.Module) else [_as_is, _as_float32, _as_array]
     if isinstance(head, nn.Module):
-        module = copy.deepcopy(head).to(sample.device).eval().requires_grad_(False)
-        attempts: list[Head] = [lambda x: module.double()(x), lambda x: module.float()(x.float())]
-        steady: list[Head] = [module, lambda x: module(x.float())]
-    else:
-        attempts = steady = [head, lambda x: head(x.float()), lambda x: head(x.cpu().numpy())]
+        head = copy.deepcopy(head).to(sample.device).eval().requires_grad_(False)
     errors = []
-    for attempt, call in zip(attempts, steady, strict=True):
+    for convert in conversions:
+        if isinstance(head, nn.Module):
+            head.to(convert(sample).dtype)
         try:
-            attempt(sample.clone())
+            head(convert(sample.clone()))
         except (RuntimeError, TypeError, AttributeError, ValueError) as error:
             errors.append(error)
         else:
-            return _checked(call)
+            return partial(_checked, head, convert)
     raise ConxpError(f"The head fails on embeddings of shape {tuple(sample.shape)}: {errors[0]}") from errors[
         0
     ]
 
 
-def _checked(call: Head) -> Callable[[Tensor], Tensor]:
-    def forward(embeddings: Tensor) -> Tensor:
-        logits = call(embeddings)
-        shape = tuple(getattr(logits, "shape", ()))
-        if len(shape) != 2 or shape[0] != len(embeddings) or shape[1] < 2:
-            raise ConxpError(
-                f"The head returned shape {shape} for {len(embeddings)} embeddings. It must return logits of "
-                "shape (B, classes), with two classes or more. For a single logit z, return [0, z]."
-            )
-        return torch.as_tensor(logits).to(embeddings)
+def _as_is(embeddings: Tensor) -> Tensor:
+    return embeddings
 
-    return forward
+
+def _as_float32(embeddings: Tensor) -> Tensor:
+    return embeddings.float()
+
+
+def _as_array(embeddings: Tensor) -> Any:
+    return embeddings.cpu().numpy()
+
+
+def _checked(head: Head, convert: Callable[[Tensor], Any], embeddings: Tensor) -> Tensor:
+    logits = head(convert(embeddings))
+    shape = tuple(getattr(logits, "shape", ()))
+    if len(shape) != 2 or shape[0] != len(embeddings) or shape[1] < 2:
+        raise ConxpError(
+            f"The head returned shape {shape} for {len(embeddings)} embeddings. It must return logits of "
+            "shape (B, classes), with two classes or more. For a single logit z, return [0, z]."
+        )
+    return torch.as_tensor(logits).to(embeddings)

@@ -17,9 +17,10 @@ import torch
 from torch import Tensor
 
 from conxp.errors import ConxpError
+from conxp.oracles.devices import default_device
 from conxp.vision import progress
 from conxp.vision.cache import VectorCache, cache_folder, digest, write_cached
-from conxp.vision.encoders import Encoder, default_device, evaluating, fingerprint
+from conxp.vision.encoders import Encoder, evaluating, fingerprint
 
 DEFAULT_CLIP = "ViT-B-32-quickgelu/laion400m_e32"
 CAPTIONS_PER_BATCH = 256

@@ -13,9 +13,10 @@ from torch import Tensor, nn
 
 from conxp import cluster
 from conxp.errors import ConxpError
+from conxp.oracles.devices import find_device
 from conxp.vision import progress
 from conxp.vision.cache import VectorCache
-from conxp.vision.encoders import Encoder, Preprocess, evaluating, find_device
+from conxp.vision.encoders import Encoder, Preprocess, evaluating
 from conxp.vision.images import ImageSet
 from conxp.vision.parcels import Parcel
 from conxp.vision.pictures import UnreadableImage

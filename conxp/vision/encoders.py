@@ -15,8 +15,6 @@ from PIL import Image
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
-from conxp.errors import ConxpError
-
 Preprocess = Callable[[Image.Image], Tensor]
 
 
@@ -70,19 +68,6 @@ def _bytes(tensor: Tensor) -> memoryview:
 
 def _without_addresses(thing: object) -> str:
     return re.sub(r" at 0x[0-9a-fA-F]+", "", repr(thing))
-
-
-def default_device() -> torch.device:
-    return torch.device("cuda" if torch.cuda.is_available() else "cpu")
-
-
-def find_device(name: torch.device | str | None) -> torch.device:
-    try:
-        return torch.empty(0, device=name).device if name else default_device()
-    except (RuntimeError, AssertionError, ImportError) as error:
-        raise ConxpError(
-            f"The device {str(name)!r} is not available here. Use 'cpu', or 'cuda' on a GPU."
-        ) from error
 
 
 class _OneDnnLinear(TorchFunctionMode):

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from conxp.engine import masks
+from conxp.engine.plan import Clock
 from conxp.oracles.closed_form.harm import Harm, Linear, harm_of, prune_cover
 from conxp.oracles.closed_form.rows import (
     admit,
@@ -27,10 +28,12 @@ class Candidates(NamedTuple):
     members: np.ndarray
 
 
-def candidates_of(are_axps: bool, bits: np.ndarray, n: int) -> Candidates:
+def candidates_of(are_axps: bool, bits: np.ndarray, n: int, clock: Clock) -> Candidates:
     starts = np.concatenate([[0], masks.sizes(bits).cumsum()])
-    blocks = np.array_split(bits, len(bits) * n // (1 << 24) + 1)
-    members = [(np.flatnonzero(masks.unpack(block, n)) % max(n, 1)).astype(np.uint16) for block in blocks]
+    members = []
+    for block in np.array_split(bits, len(bits) * n // (1 << 24) + 1):
+        clock.check()
+        members.append((np.flatnonzero(masks.unpack(block, n)) % max(n, 1)).astype(np.uint16))
     return Candidates(are_axps, np.array(bits), starts, np.concatenate(members))
 
 

@@ -70,15 +70,15 @@ class ClosedForm(Oracles):
             limit = min(most, 4 * limit)
             if not unfinished or len(unfinished) * limit * row_bytes > MOST_BYTES:
                 break
-            for index, result in zip(
-                unfinished, self._round(rows[unfinished], plan, limit, clock), strict=True
-            ):
-                before = results[index]
-                longer = result if result.stopped in (None, "limit", "depth") else before
-                results[index] = longer.costing(before, 0, 0, result.seconds)
+            with clock:
+                for index, new in zip(
+                    unfinished, self._round(rows[unfinished], plan, limit, clock), strict=True
+                ):
+                    longer = new if new.stopped in (None, "limit", "depth") else results[index]
+                    results[index] = longer.costing(results[index], 0, 0, new.seconds)
         return [
             replace(result, stopped=clock.stopped or "size")
-            if result.stopped == "limit" and len(result.axps) + len(result.cxps) != plan.limit
+            if result.stopped == "limit" and result.count != plan.limit
             else result
             for result in results
         ]
@@ -122,19 +122,17 @@ class ClosedForm(Oracles):
         return results
 
     def saturate(self, rows: np.ndarray, earlier: Sequence[Result], pool: Pool, clock: Clock) -> list[Result]:
-        candidates = {kind: candidates_of(kind == "axp", pool[kind], self.n) for kind in KINDS}
+        candidates = {kind: candidates_of(kind == "axp", pool[kind], self.n, clock) for kind in KINDS}
         used: list[int] = []
 
         def grown(index: int, kind: Kind, stop: np.ndarray) -> Explanations:
             own = earlier[index].of(kind)
-            known = own.bits[own.codes == PROVED]  # the others are in the pool, and are checked like the rest
-            bits = saturate_image(self.linear, int(rows[index]), known, candidates[kind], stop)
+            bits = saturate_image(self.linear, int(rows[index]), np.array(own.bits), candidates[kind], stop)
             return Explanations(kind, self.n, bits, np.broadcast_to(np.uint8(PROVED), len(bits)))
 
         def work(index: int, stop: np.ndarray) -> tuple[Result, bool]:
             before, started = earlier[index], time.perf_counter()
-            all_proved = all((before.of(kind).codes == PROVED).all() for kind in KINDS)
-            if before.complete and all_proved:
+            if before.complete:
                 return before, False
             if stop[0] or sum(used) > MOST_BYTES:
                 return replace(before, stopped="size"), bool(stop[0])
@@ -150,7 +148,8 @@ class ClosedForm(Oracles):
         return [replace(result, stopped=clock.stopped) if halted else result for result, halted in answers]
 
     def judge(self, rows: np.ndarray, kind: Kind, members: np.ndarray) -> np.ndarray:
-        candidates = candidates_of(kind == "axp", sets.pack(members), self.n)
+        clock = Clock()
+        candidates = candidates_of(kind == "axp", sets.pack(members), self.n, clock)
         minimal, rows = np.zeros((len(rows), len(members)), np.uint8), rows.astype(np.int64)
         size = max(1, (1 << 20) // (len(members) + 1000))
 
@@ -160,7 +159,6 @@ class ClosedForm(Oracles):
                     self.linear, rows[start : start + size], candidates, minimal[start : start + size]
                 )
 
-        clock = Clock()
         in_threads(work, range(0, len(rows), size), clock)
         if clock.stopped:  # half an answer would be a wrong one
             raise KeyboardInterrupt

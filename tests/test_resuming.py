@@ -1,0 +1,80 @@
+"""Handing results back, to resume or to saturate."""
+
+import numpy as np
+import pytest
+from truth import brute_force, linear_head, listed
+
+import conxp
+from conxp.engine import saturation
+
+
+def linear_family():
+    rng = np.random.default_rng(0)
+    return conxp.head_oracles(
+        rng.normal(size=(6, 30)), np.eye(30), linear_head(rng.normal(size=(4, 30)), np.zeros(4))
+    )
+
+
+def test_an_exact_decider_believes_nothing_that_was_only_tested():
+    hole = np.arange(16) % 2 == 0
+    oracle = conxp.FunctionOracle(lambda m: (m[:, 0] | m[:, 2]) & ~(m == hole).all(1), 16)
+    tested, truth = conxp.explain(oracle, table=False), conxp.explain(oracle, limit=None)
+    assert (0,) in listed(tested)[0] - listed(truth)[0] and tested.shortest_through == 0
+    for options in ({}, {"strategy": "minimal"}):
+        assert listed(conxp.explain(oracle, resume=tested, **options)) == listed(truth)
+        events = list(conxp.iter_explanations(oracle, resume=tested, **options))
+        assert {e.explanation for e in events if e.retracted} == set(tested.axps)
+        assert {e.explanation for e in events if not e.retracted} | set(tested.cxps) == {
+            *truth.axps,
+            *truth.cxps,
+        }
+    assert listed(conxp.saturate([oracle, oracle], [tested, truth])[0]) == listed(truth)
+
+
+def test_results_in_another_order_are_refused():
+    family = linear_family()
+    results = conxp.explain_all(family)[::-1]
+    with pytest.raises(conxp.ConxpError, match="Result 0 does not explain"):
+        conxp.saturate(family, results)
+    with pytest.raises(conxp.ConxpError, match="Result 0 does not explain"):
+        conxp.explain_all(family, resume=results)
+    with pytest.raises(conxp.ConxpError, match="one result for one oracle"):
+        conxp.explain(family[0], resume=results)
+
+
+@pytest.mark.parametrize("engine", ["auto", "solver"])
+def test_resuming_loses_nothing_and_respects_the_limit(engine):
+    oracle = linear_family()[0]
+    axps_only = conxp.explain(oracle, limit=20, aim="axp", engine=engine)
+    assert conxp.explain(oracle, limit=5, resume=axps_only, engine=engine) == axps_only
+    more = conxp.explain(oracle, limit=30, aim="cxp", resume=axps_only, engine=engine)
+    assert more.axps == axps_only.axps and len(more.cxps) == 10
+
+
+def test_a_table_goes_on_from_where_it_was_interrupted():
+    asked = []
+
+    def fitful(masks):
+        asked.append(len(masks))
+        if len(asked) % 3 == 0:
+            raise KeyboardInterrupt
+        return masks[:, :3].sum(1) > 1
+
+    oracle, result = conxp.FunctionOracle(fitful, 10), None
+    for _ in range(20):
+        result = conxp.explain(oracle, resume=result)
+        if result.complete:
+            break
+    assert listed(result) == brute_force(conxp.FunctionOracle(lambda masks: masks[:, :3].sum(1) > 1, 10))
+    assert result.calls == 1 << 10
+
+
+def test_ctrl_c_between_enumeration_and_saturation_keeps_the_results(monkeypatch):
+    def interrupted(*_):
+        raise KeyboardInterrupt
+
+    family = linear_family()
+    monkeypatch.setattr(saturation, "pool_of", interrupted)
+    results = conxp.explain_all(family, "xpsatenum", limit=10)
+    assert list(map(listed, results)) == list(map(listed, conxp.explain_all(family, limit=10)))
+    assert {result.stopped for result in results} == {"interrupt"}
