@@ -37,6 +37,7 @@ _HOMES = {
     "refute": "enumeration",
     "relevance": "queries.roles",
     "report_html": "report.page",
+    "run_experiment": "bench.experiment",
     "saturate": "enumeration",
     "smallest": "queries.smallest",
     "study_vocabulary": "pipeline.sizing",

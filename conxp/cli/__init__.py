@@ -23,6 +23,7 @@ COMMANDS = [
     "vocab",
     "sanity",
     "bench",
+    "experiment",
 ]
 
 app = typer.Typer(

@@ -1,0 +1,86 @@
+"""One behaviour under one eraser: each enumerator's explanations, and their union."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from conxp.analysis.behaviors import Behavior
+from conxp.engine.results import KINDS, Explanations, Kind, Result
+from conxp.enumeration import explain_all, saturate
+from conxp.oracles.heads import HeadOracles
+from conxp.pipeline import erasure
+from conxp.pipeline.halves import Listed
+from conxp.pipeline.run import Run
+
+
+@dataclass(frozen=True, eq=False)
+class Cell:
+    whole: Listed
+    halves: tuple[Listed, Listed]
+    """Disjoint, and neither has seen the other's explanations."""
+    seconds: float
+
+    @property
+    def timed_out(self) -> bool:
+        parts = (self.whole, *self.halves)
+        return any(result.stopped == "time" for part in parts for result in part.results)
+
+
+def enumerate_cells(run: Run, behavior: Behavior) -> tuple[HeadOracles, dict[str, Cell]]:
+    """The run's settings give the eraser and each enumerator's time. Building the oracles counts as time."""
+    settings, started = run.settings, time.perf_counter()
+    concepts = run.pool.concepts.take(run.select_vocabulary(behavior))
+    oracles = erasure.build_oracles(run.subject, concepts, behavior.rows, settings)
+    signs = np.sign(erasure.strengths(run.subject, concepts, behavior.rows)).astype(np.int8)
+    building = time.perf_counter() - started
+    sides = np.array_split(np.random.default_rng(settings.seed).permutation(len(behavior)), 2)
+    explain_all(oracles[:1], "xpsatenum", 2, settings.time_limit, settings.assume_monotone)  # loads kernels
+
+    def listed(places: np.ndarray, results: Sequence[Result]) -> Listed:
+        if any(result.stopped == "interrupt" for result in results):
+            raise KeyboardInterrupt
+        return Listed(behavior.rows[places], concepts.words, results, signs[places])
+
+    def saturated(part: Listed, places: np.ndarray) -> Listed:
+        seconds = settings.time_limit and settings.time_limit * len(places) / len(behavior)
+        assumed = settings.assume_monotone
+        return listed(places, saturate(oracles[places], part.results, seconds, assume_monotone=assumed))
+
+    cells, everyone = {}, np.arange(len(behavior))
+    for method in "naive", "xpenum":
+        oracles.tables, started = {}, time.perf_counter()
+        results = explain_all(oracles, **replace(settings, method=method).enumeration)
+        first, second = (listed(side, [results[place] for place in side]) for side in sides)
+        cells[method] = Cell(
+            listed(everyone, results), (first, second), time.perf_counter() - started + building
+        )
+    seeds, started = cells["xpenum"], time.perf_counter()
+    whole = saturated(seeds.whole, everyone)
+    seconds = seeds.seconds + time.perf_counter() - started
+    first, second = map(saturated, seeds.halves, sides)
+    cells = {"xpenum": seeds, "xpsatenum": Cell(whole, (first, second), seconds), "naive": cells["naive"]}
+    return oracles, cells | {"union": _union(cells["xpsatenum"], cells["naive"])}
+
+
+def _union(saturated: Cell, naive: Cell) -> Cell:
+    """Saturation has kept all that XpEnum found."""
+    first, second = map(_joined, saturated.halves, naive.halves)
+    return Cell(_joined(saturated.whole, naive.whole), (first, second), saturated.seconds + naive.seconds)
+
+
+def _joined(one: Listed, other: Listed) -> Listed:
+    def both(kind: Kind, *results: Result) -> Explanations:
+        bits = np.concatenate([result.of(kind).bits for result in results])
+        codes = np.concatenate([result.of(kind).codes for result in results])
+        return Explanations.sorted(kind, len(one.words), bits, codes)
+
+    results = []
+    for a, b in zip(one.results, other.results, strict=True):
+        axps, cxps = (both(kind, a, b) for kind in KINDS)
+        stopped = "time" if b.stopped == "time" else a.stopped
+        results.append(replace(a, axps=axps, cxps=cxps, stopped=stopped, calls=a.calls + b.calls))
+    return replace(one, results=results)
