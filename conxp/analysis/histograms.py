@@ -17,6 +17,10 @@ if TYPE_CHECKING:
 SIGN_MARKS = {1: "+", -1: "-", 0: "0"}
 # How many of the most often listed sets are checked on every image, in search of the highest coverage.
 CANDIDATES = 256
+CLOSED_FORM_CHECKS = 1_000_000
+"""Where checks are cheap, more sets are checked, up to this many pairs of a set and an image."""
+MOST_COUNTED = 2_000_000
+"""Candidates come from each image's shortest explanations, about this many in all, which bounds memory."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -85,9 +89,12 @@ class Finding:
         return ", ".join(self.signed_words)
 
 
-def histogram(results: Sequence[Result], signs: np.ndarray, kind: Kind) -> Histogram:
-    """`signs` is int8[len(results), n], the sign of each concept's strength (Definition 3.8)."""
-    listed = [result.of(kind).bits for result in results]
+def histogram(results: Sequence[Result], signs: np.ndarray, kind: Kind, each: int | None = None) -> Histogram:
+    """`signs` is int8[len(results), n], the sign of each concept's strength (Definition 3.8).
+
+    With `each`, only so many of each image's explanations are counted.
+    """
+    listed = [result.of(kind).bits[:each] for result in results]
     bits = np.concatenate(listed)
     owners = np.repeat(np.arange(len(listed)), [len(rows) for rows in listed])
     columns = [bits, bits & masks.pack(signs > 0)[owners], bits & masks.pack(signs < 0)[owners]]
@@ -134,8 +141,8 @@ def coverage(
     """
     from conxp.enumeration import is_explanation
 
-    sets, copies = np.unique(members, axis=0, return_inverse=True)
-    codes = is_explanation(oracles, sets, kind, assume_monotone=assume_monotone)[:, copies.ravel()]
+    sets, copies = np.unique(masks.pack(members), axis=0, return_inverse=True)
+    codes = is_explanation(oracles, masks.unpack(sets, oracles.n), kind, assume_monotone)[:, copies.ravel()]
     agreeing = sum(
         (image_signs == sign).astype(np.float32) @ (members & (signs == sign)).T.astype(np.float32)
         for sign in SIGN_MARKS
@@ -166,8 +173,10 @@ def top_findings(
     assume_monotone: bool = False,
 ) -> tuple[Finding, ...]:
     """The non-empty explanations that cover the most images, and of equals the shortest."""
-    listed = histogram(results, signs, kind)
-    members, their_signs = listed.members(max(CANDIDATES, 2 * top)), listed.signs(max(CANDIDATES, 2 * top))
+    listed = histogram(results, signs, kind, each=max(CANDIDATES, MOST_COUNTED // len(results)))
+    cheap = oracles.closed_form is not None and not assume_monotone
+    count = max(CANDIDATES, 2 * top, cheap * min(CLOSED_FORM_CHECKS // len(results), 8192))
+    members, their_signs = listed.members(count), listed.signs(count)
     members, their_signs = members[members.any(1)], their_signs[members.any(1)]
     if not len(members):
         return ()
