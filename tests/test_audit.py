@@ -20,9 +20,11 @@ from truth import (
 )
 
 import conxp
+from conxp.encodings.network import Network
 from conxp.engine import masks
 from conxp.engine.results import ASSUMED, KINDS, PROVED, TESTED, Explanations, Result
 from conxp.queries.auditing import REFUTED
+from conxp.queries.referees import NO, YES, by_arithmetic
 from conxp.queries.verification import TRUE, UNDECIDED
 
 
@@ -154,12 +156,21 @@ def test_verify_passes_exactly_the_true_claims(oracles, z3):
     assert found.by_z3 == (2 << oracles.n if z3 is None and found.method == "arithmetic" else 0)
 
 
-def test_verify_sees_a_difference_that_float64_rounds_away():
-    head = linear_head(np.array([[1 - 2.0**-53, 2.0**-54 + 2.0**-60, 0], [0, 0, 0]]), np.zeros(2))
-    oracles = conxp.head_oracles(np.ones((1, 3)), np.eye(3), head)
-    assert oracles.start.tolist() == [[1, 0]] and head.weight[0].sum() == 1
-    claims = claiming_everything(3)
-    assert not passing(claims, "cxp", conxp.verify(oracles, [claims], z3=0).verdicts["cxp"][0] == TRUE)
+def test_a_close_call_is_decided_in_exact_rationals():
+    gains = np.array([[0, 0], [1 - 2.0**-53, 2.0**-54 + 2.0**-60]])
+    assert gains.sum() == 1  # only by rounding
+    both = np.ones((1, 2), bool)
+    assert by_arithmetic(Network(((gains, np.array([1.0, 0])),), 0))(both) == NO
+    assert by_arithmetic(Network(((gains, np.array([1 - 2.0**-53, 0])),), 0))(both) == YES
+
+
+def test_ties_in_tenths_are_ties_for_every_check():
+    head = linear_head(np.array([[0.1] * 20, [0.0] * 20]), np.array([0, 1.7]))
+    oracles = conxp.head_oracles(np.ones((1, 20)), np.eye(20), head)
+    results = conxp.explain_all(oracles, limit=20)
+    assert len(results[0].cxps[0]) == len(conxp.smallest(oracles[0], "cxp")) == 3
+    assert len(conxp.counterfactual(oracles[0], 1)) == 4
+    assert not conxp.verify(oracles, results, z3=0).false
 
 
 @pytest.mark.parametrize("method", ["CP-SAT", "subsets"])

@@ -132,7 +132,7 @@ def test_queries_speak_in_words(cli, run, case):
 
 
 def test_weights_come_from_a_table_or_the_line(cli, case, tmp_path):
-    (tmp_path / "costs.csv").write_text("\ufeffCosts\nWord;Weight\nFUR;2.5\n\nsnow;7\n")
+    (tmp_path / "costs.csv").write_text("\ufeffCosts\nWord;Weight\nFUR;2,5\n\nsnow;7\n")
     assert case.weights(tmp_path / "costs.csv").tolist() == [1, 2.5, 1, 7, 1, 1, 1, 1]
     given = [
         cli("query", case.image, "--json", "--weights", w) for w in (tmp_path / "costs.csv", "fur=2.5,snow=7")

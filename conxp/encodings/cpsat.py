@@ -66,12 +66,13 @@ def solve(model: cp_model.CpModel, clock: Clock) -> tuple[cp_model.CpSolver, Any
     with ThreadPoolExecutor(1) as pool:
         future = pool.submit(solver.solve, model)
         try:
-            status = future.result()
+            while not wait([future], 0.05).done:  # an endless wait would sleep through the signal
+                pass
         finally:
             while not future.done():
                 solver.stop_search()
                 wait([future], 0.01)
-    if status == cp_model.MODEL_INVALID:
+    if (status := future.result()) == cp_model.MODEL_INVALID:
         raise RuntimeError(f"CP-SAT refused the model: {model.validate()}")
     return solver, status
 

@@ -63,6 +63,7 @@ class Networks:
         if self.first is not None:
             start = self.first[0] @ start + self.first[1]
         *hidden, (weight, bias) = (-self.effects * to_numpy(self.oracles.amounts[row]), start), *self.rest
+        bias = bias - float(self.oracles.rounding[row]) * (np.arange(len(bias)) == own)  # so close is a tie
         possible = np.isfinite(bias)  # a class at minus infinity never wins
         return Network((*hidden, (weight[possible], bias[possible])), int(possible[:own].sum()))
 

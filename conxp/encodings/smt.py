@@ -82,6 +82,7 @@ class Z3Question:
 
     def __init__(self, network: Network) -> None:
         self.solver = z3.SimpleSolver()
+        self.solver.set("ctrl_c", False)  # or Z3 would swallow it
         self.solver.from_string(smtlib(network))
         self.erase = [z3.Bool(f"erase{j}") for j in range(network.n)]
         self.keep = [z3.Not(erase) for erase in self.erase]
@@ -90,8 +91,6 @@ class Z3Question:
         """None if time ran out."""
         self.solver.set("timeout", max(1, int(min(1000 * seconds, 2**32 - 1))))
         answer = self.solver.check([self.keep[j] for j in np.flatnonzero(~erasable)])
-        if answer == z3.unknown and "interrupted" in self.solver.reason_unknown():
-            raise KeyboardInterrupt
         return None if answer == z3.unknown else answer == z3.sat
 
     def decide(self, erasable: np.ndarray, seconds: float = math.inf) -> Verdict:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import difflib
 import os
+import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,7 +16,7 @@ from conxp.analysis.histograms import SIGN_MARKS
 from conxp.engine.oracle import Oracle
 from conxp.errors import ConxpError
 from conxp.vision.classes import find_class, match_class
-from conxp.vision.textfiles import read_table
+from conxp.vision.textfiles import read_table, tidy
 
 if TYPE_CHECKING:
     from conxp.pipeline.run import Run
@@ -64,7 +65,8 @@ class Case:
         weights: dict[int, float] = {}
         for word, value in pairs:
             try:
-                weight = float(value)
+                # A comma is a decimal point, unless three digits follow it: 1,200 could be either.
+                weight = float(re.sub(r",(?!\d{3}$)", ".", tidy(str(value))))
             except ValueError:
                 weight = np.nan
             if not 0 < weight < np.inf:

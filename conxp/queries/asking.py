@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from itertools import chain, combinations, islice
 from numbers import Integral
@@ -14,7 +14,7 @@ import numpy as np
 from conxp.engine.lockstep import Meter
 from conxp.engine.oracle import Oracle, Oracles, by_family, to_numpy
 from conxp.engine.plan import Clock
-from conxp.engine.results import Guarantee
+from conxp.engine.results import Guarantee, Result
 from conxp.errors import ConxpError
 
 Status = Literal["optimal", "best-found", "none", "unknown"]
@@ -71,6 +71,15 @@ class Best:
 def family_of(oracle: Oracle) -> Oracles:
     ((family, _, _),) = by_family([oracle])
     return family
+
+
+def require_one_each(groups: list[tuple[Oracles, np.ndarray, np.ndarray]], results: Sequence[Result]) -> None:
+    """The results may be false, which is what audits are for. They only have to fit."""
+    if (count := sum(len(rows) for _, rows, _ in groups)) != len(results):
+        raise ConxpError(f"There are {count} oracles but {len(results)} results: give one for each.")
+    for family, _, positions in groups:
+        if any(results[position].axps.n != family.n for position in positions):
+            raise ConxpError(f"The oracles have {family.n} concepts, but the results have another number.")
 
 
 def indices(mask: np.ndarray) -> tuple[int, ...]:

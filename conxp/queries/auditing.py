@@ -16,9 +16,10 @@ from conxp.engine.plan import Clock, Plan
 from conxp.engine.results import KINDS, PROVED, TESTED, Kind, Result
 from conxp.engine.table import Table
 from conxp.enumeration import explain_all
-from conxp.enumeration.dispatch import any_assumed, check_results, closed_form_of, decider_of, general_engine
+from conxp.enumeration.dispatch import closed_form_of, decider_of, general_engine
+from conxp.enumeration.earlier import any_assumed
 from conxp.errors import ConxpError
-from conxp.queries.asking import require_count
+from conxp.queries.asking import require_count, require_one_each
 from conxp.queries.monotonicity import STARTS, Monotonicity, monotonicity
 from conxp.queries.relaxation import EXPLANATIONS, Rate, relaxation_rate
 
@@ -66,7 +67,7 @@ def audit(
     if results is None:
         results = explain_all(family, limit=2 * max(EXPLANATIONS, STARTS), time_limit=time_limit, seed=seed)
     results = [results] if isinstance(results, Result) else results
-    check_results(groups, results)
+    require_one_each(groups, results)
     # Without a proof at hand, a set explains an image by the paper's own single check.
     single = any_assumed(results) or not decider_of(family, Plan()).is_monotone
     top = top or {kind: _most_listed(results, kind) for kind in KINDS}

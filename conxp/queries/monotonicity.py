@@ -15,8 +15,8 @@ from conxp.engine.oracle import Oracle, Oracles, by_family
 from conxp.engine.plan import MAX_TABLE, Clock, Plan
 from conxp.engine.results import PROVED, Result
 from conxp.engine.search import all_masks
-from conxp.enumeration.dispatch import check_results, closed_form_of, explain_rows
-from conxp.queries.asking import require_count
+from conxp.enumeration.dispatch import closed_form_of, explain_rows
+from conxp.queries.asking import require_count, require_one_each
 
 Finding = Literal["violated", "monotone", "no violation found", "not checked"]
 STARTS = 4
@@ -65,7 +65,7 @@ def monotonicity(
     groups = by_family([oracles] if isinstance(oracles, Oracle) else oracles)
     if results is not None:
         results = [results] if isinstance(results, Result) else results
-        check_results(groups, results)
+        require_one_each(groups, results)
     starts: dict[int, Result] = dict(enumerate(results or ()))
     for family, rows, positions in groups:
         if (

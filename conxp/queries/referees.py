@@ -19,6 +19,8 @@ NO, YES, UNSURE = 0, 1, 2
 Referee = Callable[[np.ndarray], np.ndarray]
 """From sets, bool[B, n], to an answer for each."""
 MOST_TRIED = 16
+QUICKER_TRIED = 13
+"""Up to this size, trying a set's subsets is quicker than a solver."""
 TABLES_AT_ONCE = 256
 
 
@@ -30,7 +32,7 @@ def referees(oracles: Oracles, clock: Clock) -> tuple[str, Iterator[Referee]]:
     if oracles.n <= MOST_TRIED:
         return "every erasure", _by_tables(oracles)
     if networks is not None:
-        return "CP-SAT", (_by_cpsat(networks[row], clock) for row in rows)
+        return "CP-SAT", (_by_cpsat(oracles, row, networks[row], clock) for row in rows)
     return "subsets", (_one_by_one(partial(_try_subsets, oracles, row), clock) for row in rows)
 
 
@@ -59,16 +61,33 @@ def by_arithmetic(network: Network) -> Referee:
     return referee
 
 
-def _by_cpsat(network: Network, clock: Clock) -> Referee:
+def _by_cpsat(oracles: Oracles, row: int, network: Network, clock: Clock) -> Referee:
     from conxp.encodings import cpsat
 
     def can_flip(erasable: np.ndarray) -> bool | None:
-        if network.flips(erasable):
+        if erasable.sum() <= QUICKER_TRIED:
+            return _try_subsets(oracles, row, erasable)
+        if _descends_to_a_flip(network, erasable):
             return True
         verdict = cpsat.decide(network, erasable, clock.remaining)
         return False if verdict.safe else None if verdict.flip is None else True
 
     return _one_by_one(can_flip, clock)
+
+
+def _descends_to_a_flip(network: Network, erasable: np.ndarray) -> bool:
+    """Towards each rival, from both ends, take the best single step until none helps."""
+    steps = np.eye(network.n + 1, network.n, -1, dtype=bool)[np.append(True, erasable)]
+    for rival in network.rivals:
+        for erased in erasable, np.zeros_like(erasable):
+            for _ in range(2 * network.n):
+                logits = network.logits(erased ^ steps)
+                best = (logits[:, network.own] - logits[:, rival]).argmin()
+                if network.flips(erased := erased ^ steps[best]):
+                    return True
+                if not best:
+                    break
+    return False
 
 
 def _one_by_one(can_flip: Callable[[np.ndarray], bool | None], clock: Clock) -> Referee:

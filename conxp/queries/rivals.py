@@ -78,10 +78,11 @@ def counterfactual(
     """The erasure of least size or weight after which `target` is strictly above every other class."""
     family, row, clock = _with_classes(oracle, target, "target"), oracle.row, Clock(time_limit)
     (on, off), costs = as_constraints(include, exclude, family.n), as_costs(weights, family.n)
+    tie = float(family.rounding[row])
 
     def lead(erased: np.ndarray) -> np.ndarray:
         logits = after_erasing(meter, family.logits, row, erased)
-        return logits[:, target] - np.delete(logits, target, axis=1).max(1)
+        return logits[:, target] - np.delete(logits, target, axis=1).max(1) - tie
 
     best, bound, meter = None, 0.0, Meter(family, clock)
     if family.closed_form is None:
@@ -91,7 +92,7 @@ def counterfactual(
         return Best.of("counterfactual", best, costs, bound)
     from conxp.encodings import cpsat
 
-    conditions, clock = [leads(family.closed_form, row, target), fixed(on, off)], Clock(time_limit)
+    conditions, clock = [leads(family.closed_form, row, target, tie), fixed(on, off)], Clock(time_limit)
     meter = Meter(family, Clock())
     with clock:
         while True:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from conxp.encodings.inequalities import Condition, explanation_with, weak_explanation
+from conxp.encodings.inequalities import Condition, weak_explanation
 from conxp.engine.oracle import Oracle
 from conxp.engine.plan import MAX_TABLE, Clock
 from conxp.engine.results import GUARANTEES, PROVED, TESTED, Explanation, Guarantee, Kind, Result
@@ -17,7 +17,8 @@ from conxp.queries.asking import as_mask, family_of, indices
 from conxp.queries.smallest import pruned, smallest
 
 FIRST_LOOK = 250
-RIVALS_TRIED = 4
+FILLS = (32, 256, 2048)
+FILL_CELLS = 1 << 22
 MOST_LISTED = {"closed-form": 200_000, "solver": 2_000}
 
 
@@ -70,7 +71,7 @@ def relevance(
     if not listed.complete and listed.stopped != "interrupt":
         with clock:
             # One hard concept must not starve the others, so each first gets a short turn.
-            for turn in 0.05, 1.0, np.inf:
+            for turn in 0.2, 1.0, np.inf:
                 for concept in open_:
                     if concept not in witnesses and concept not in irrelevant:
                         clock.check()
@@ -98,27 +99,47 @@ def _witness(oracle: Oracle, concept: int, seconds: float) -> tuple[Explanation 
         best = smallest(oracle, kind, seconds, include=[concept])
         proved = best.concepts is not None and best.guarantee == "proved"
         return Explanation(kind, best.concepts or (), "proved") if proved else None, best.status == "none"
-    weak, alone = weak_explanation(closed_form, oracle.row, kind), np.arange(oracle.n) == concept
+    weak = weak_explanation(closed_form, oracle.row, kind)
     if not weak.weights[:, concept].any():
         return None, True
-    if (members := _tipped_by(weak, concept)) is None:
+    clock = Clock(seconds)
+    if (members := _tipped_by(weak, concept, clock)) is None:
         from conxp.encodings import cpsat
 
-        optimum = cpsat.minimize(explanation_with(weak, alone, np.zeros_like(alone)), None, Clock(seconds))
-        if (members := optimum.x) is None:
+        # One rival at a time leaves no disjunction, so the linear relaxation often settles it.
+        for rival in np.flatnonzero(weak.weights[:, concept])[:, None]:
+            reached = Condition(weak.weights[rival], weak.needs[rival], every=True)
+            optimum = cpsat.minimize([reached, ~weak.without(concept)], None, clock)
+            if (members := optimum.x) is not None or not optimum.finished:
+                break
+        if members is None:
             return None, optimum.finished
     return Explanation(kind, indices(pruned(weak, members, np.ones(oracle.n))), "proved"), True
 
 
-def _tipped_by(weak: Condition, concept: int) -> np.ndarray | None:
-    """A set that flips only with the concept: fill up to just short of one rival's margin, and add it."""
-    for rival in np.argsort(-weak.weights[:, concept] / weak.needs.clip(1))[:RIVALS_TRIED]:
-        members, room = np.arange(weak.weights.shape[1]) == concept, weak.needs.copy()
-        for other in np.argsort(-weak.weights[rival]).tolist():
-            if other != concept and (weak.weights[:, other] < room).all():
-                members[other], room = True, room - weak.weights[:, other]
-            if (room > 0).all() and (weak.weights[:, concept] >= room).any():
-                return members
+def _tipped_by(weak: Condition, concept: int, clock: Clock) -> np.ndarray | None:
+    """A set that flips only with the concept: fill up to just short of the margins, and add it.
+
+    For a light concept that is a subset-sum problem, which many noisy greedy fills solve sooner than CP-SAT.
+    """
+    weights, rng = weak.weights.T.copy(), np.random.default_rng(0)
+    tips, rivals = weights[concept].copy(), np.flatnonzero(weights[concept])
+    weights[concept] = 0
+    most = max(1, FILL_CELLS // weights.size)
+    for fills in FILLS:
+        if not clock.remaining:
+            break
+        fills = min(fills, most)
+        keys = weights.T[rng.choice(rivals, fills)] * rng.lognormal(
+            0, rng.uniform(0, 2, (fills, 1)), (fills, len(weights))
+        )
+        room, members = np.tile(weak.needs, (fills, 1)), np.zeros(keys.shape, bool)
+        for others in np.argsort(-keys).T:
+            left = room - weights[others]
+            members[np.arange(fills), others] = fits = (left > 0).all(1)
+            room[fits] = left[fits]
+        if (tipped := (room > 0).all(1) & (room <= tips).any(1)).any():
+            return members[tipped.argmax()]  # the concept weighed nothing here, so it is among them
     return None
 
 

@@ -8,10 +8,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from conxp.encodings.network import networks_of
-from conxp.engine.oracle import Oracles
+from conxp.engine.oracle import Oracles, by_family
 from conxp.engine.plan import Clock
 from conxp.engine.results import KINDS, Kind, Result
 from conxp.errors import ConxpError
+from conxp.queries.asking import require_one_each
 from conxp.queries.referees import NO, UNSURE, YES, Referee, by_z3, referees
 
 TRUE, NOT_WEAK, NOT_MINIMAL, UNDECIDED = range(4)
@@ -58,10 +59,9 @@ def verify(
     `time_limit` is for that, and for heads that need a solver or subsets. `shared` holds further sets,
     bool[M, n] of each kind, to judge on every oracle.
     """
-    if not isinstance(oracles, Oracles) or len(oracles) != len(results):
-        raise ConxpError("verify takes the oracles of one head_oracles call, and one result for each.")
-    if any(result.axps.n != oracles.n for result in results):
-        raise ConxpError(f"The oracles have {oracles.n} concepts, but the results are over another number.")
+    if not isinstance(oracles, Oracles):
+        raise ConxpError("verify takes the oracles of one head_oracles call, or a slice of them.")
+    require_one_each(by_family(oracles), results)
     shared = shared or dict.fromkeys(KINDS, np.zeros((0, oracles.n), bool))
     clock = Clock(time_limit)
     method, each = referees(oracles, clock)
