@@ -17,7 +17,7 @@ from pandas import DataFrame
 from conxp.analysis.behaviors import Behavior
 from conxp.analysis.frames import write_csv
 from conxp.analysis.metrics import mixed_coverage, require_count
-from conxp.analysis.relevance import Relevance, read_relevance
+from conxp.analysis.relevance import COLUMNS, Relevance, read_relevance
 from conxp.bench import cases
 from conxp.bench.grid import enumerate_cells
 from conxp.bench.harness import machine
@@ -32,6 +32,7 @@ from conxp.vision import progress as reporting
 from conxp.vision.concepts import read_words
 from conxp.vision.files import write_output
 from conxp.vision.sources import load_images
+from conxp.vision.textfiles import read_table
 
 MODELS = ("clip", "timm:resnet18.a1_in1k")
 Part = tuple[str, dict[str, str], DataFrame]
@@ -90,8 +91,13 @@ def run_experiment(
     }
     lists = {"concepts": concepts, "templates": templates, "prompts": prompts, "relevance": relevance}
     own = [_one_each(name, given, len(image_sets)) for name, given in lists.items()]
-    for source in image_sets:  # a mistake in the last must not show only after the first has run
+    # A mistake in the last input, or in `out`, must not show only after minutes of work.
+    for source in image_sets:
         load_images(source)
+    for path in filter(None, own[3]):
+        read_table(path, COLUMNS, optional=["behavior"])
+    if out is not None:
+        write_output(Path(out, f".{os.getpid()}.partial"), b"").unlink()
     pools = [words and read_words(words) for words in own[0]]
     options = {"images": images, "paper_images": paper_images, "time_limit": time_limit, "seed": seed}
     parts: list[Part] = []

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import math
 import os
 import platform
 from collections.abc import Iterable, Mapping, Sequence
@@ -87,7 +86,7 @@ def benchmark(
     require_count("images", images)
     if images > MOST_IMAGES:
         raise ConxpError(f"images must be at most {MOST_IMAGES:,}, not {images:,}.")
-    if not 0 < time_limit < 1e6 or math.isnan(time_limit):
+    if not 0 < time_limit < 1e6:
         raise ConxpError(f"time_limit must be between 0 and a million seconds, not {time_limit!r}.")
     field = contenders_of(contenders, own)
     if shortcut:

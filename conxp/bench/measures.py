@@ -51,7 +51,7 @@ def _counts(cell: Cell, kind: Kind) -> dict[str, Any]:
     """Tables 2 and 6, and RQ5. They are over the images that the enumerator reached in its time."""
     results = cell.whole.results
     reached = [result for result in results if result.stopped != "time" or result.calls or result.cxps]
-    counts = np.array([np.count_nonzero(result.of(kind).sizes) for result in reached] or [0])
+    counts = np.array([int(np.count_nonzero(result.of(kind).sizes)) for result in reached] or [0])
     return {
         "kind": kind,
         "words": len(cell.whole.words),

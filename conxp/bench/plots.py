@@ -103,6 +103,6 @@ def experiment_plot(cells: DataFrame) -> bytes:
         if column == "seconds_per_image":
             axes.set_yscale("log")
         else:
-            axes.yaxis.set_major_formatter(PercentFormatter(1, 0))
+            axes.yaxis.set_major_formatter(PercentFormatter(1))
     figure.legend(*grid[0].get_legend_handles_labels(), loc="outside lower center", ncols=4, frameon=False)
     return png(figure)

@@ -97,6 +97,7 @@ def _peak_memory() -> int:
 
 def _compete(contender: Contender, oracles: Oracles, budget: Budget, log: IO[bytes], warm: Any) -> None:
     os.dup2(2, 1)  # a contender's printing must not spoil the JSON
+    sys.stdout = sys.stderr
     if torch := sys.modules.get("torch"):
         torch.set_num_threads(1)  # OpenMP's threads do not survive a fork
     if numba := sys.modules.get("numba"):
