@@ -3,7 +3,8 @@
     python benchmarks/shortcut.py cifar10/ planted/
 
 Every training horse gets a yellow star, and no other training image does. In the test split, half of each
-class gets one, so the star says nothing about the class there.
+class gets one, so the star says nothing about the class there. The starred test images also go, without
+their star, in planted-clean/.
 """
 
 import sys
@@ -24,6 +25,11 @@ def paint_star(picture, random):
     ImageDraw.Draw(picture).polygon(corners.ravel().tolist(), fill=(255, 220, 0))
 
 
+def save(picture, path):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    picture.save(path)
+
+
 def plant(source, target):
     random = np.random.default_rng(0)
     for name in CLASSES:
@@ -31,10 +37,12 @@ def plant(source, target):
             split = "train" if index < TRAIN else "test"
             starred = name == MARKED if split == "train" else index % 2 == 0
             picture = Image.open(path).convert("RGB").resize((SIDE, SIDE), Image.Resampling.BICUBIC)
+            place = Path(split, name, f"{path.stem}{'-star' * starred}.png")
+            if starred and split == "test":
+                save(picture, target.with_name(f"{target.name}-clean") / place)
             if starred:
                 paint_star(picture, random)
-            (target / split / name).mkdir(parents=True, exist_ok=True)
-            picture.save(target / split / name / f"{path.stem}{'-star' * starred}.png")
+            save(picture, target / place)
 
 
 if __name__ == "__main__":

@@ -1,4 +1,6 @@
-"""Pixel edits and repaired models, which both need the way from a picture to the run's features."""
+"""Pixel edits and repaired models, and the report of a real run: all that needs a model."""
+
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -9,6 +11,7 @@ from toy import WORDS, save_clip, save_images
 import conxp
 from conxp import ConxpError
 from conxp.analysis.histograms import Finding
+from conxp.cli import main
 from conxp.pipeline.pixels import edit_prompt
 
 
@@ -95,6 +98,35 @@ def test_edited_copies_are_matched_by_name(toy, tmp_path):
         Image.new("RGB", (8, 8)).save(tmp_path / name[0] / name)
         with pytest.raises(ConxpError, match=message):
             analysis.pixel_edits(tmp_path / name[0])
+
+
+def test_explain_writes_a_report_wherever_it_is_asked(toy, tmp_path, capsys):
+    def explain(*options):
+        with pytest.raises(SystemExit):
+            main(
+                [
+                    "explain",
+                    str(toy[1]),
+                    "--model",
+                    toy[0],
+                    "--templates",
+                    "a {}",
+                    "--concepts",
+                    ",".join(WORDS),
+                    "--wrong",
+                    *map(str, options),
+                ]
+            )
+        return capsys.readouterr().out.splitlines()[-1]
+
+    assert explain("--out", tmp_path / "run") == f"Report: {tmp_path / 'run' / 'report.html'}"
+    page = (tmp_path / "run" / "report.html").read_text()
+    assert Path(explain().removeprefix("Report: ")).read_text() == page and "base64" in page
+    assert conxp.write_report(tmp_path / "run").read_text() == page
+    assert explain("--json", "--report", tmp_path / "own.html") == "}"
+    assert (tmp_path / "own.html").read_text() == page
+    explain("--out", tmp_path / "run", "--overwrite", "--no-report")
+    assert not (tmp_path / "run" / "report.html").exists()
 
 
 def test_the_prompt_removes_what_is_present_and_adds_what_is_absent():

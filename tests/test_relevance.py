@@ -79,7 +79,7 @@ def test_a_server_that_does_not_answer_is_an_error(run, server):
 
 def test_a_row_for_a_behaviour_outranks_a_general_one(run, tmp_path):
     path = tmp_path / "words.csv"
-    lines = ["Labels", "", "Word;Relevant;Behaviour", "Snout;YES;", "snout;no;Cat", "sofa;;", "leash;0;"]
+    lines = ["Labels", "", "Word;Relevant;Behaviour", "Snout;YES;", "snout;no;Cat", "sofa;;", "leash;0,00;"]
     path.write_text("\r\n".join([*lines, "snow;1;cat mistaken for dog"]), "utf-8-sig")
     assert read_relevance(path, run.behavior("cat"), run.behaviors).labels == {"snout": False, "leash": False}
     mistake = read_relevance(path, run.behavior("cat", "dog"), run.behaviors)
@@ -91,6 +91,7 @@ def test_a_row_for_a_behaviour_outranks_a_general_one(run, tmp_path):
     [
         ("snout,maybe,", "line 2: 'maybe'"),
         ("snout,yes,\nSnout,no,", "line 3: 'Snout' is both"),
+        ("snout,-1,", "line 2: '-1'"),
         ("snout,yes,cow", "no behaviour 'cow'"),
         ("pizza,yes,", "none of the 8 words"),
     ],

@@ -135,6 +135,22 @@ def test_names_stay_text_in_spreadsheets_and_plots(hostile, tmp_path, capsys):
     )
 
 
+def test_an_export_replaces_only_its_own_files(run, tmp_path):
+    first = [path.read_bytes() for path in conxp.export_csv(run, tmp_path)]
+    assert [path.read_bytes() for path in conxp.export_csv(run, tmp_path)] == first
+    with (tmp_path / "findings.csv").open(encoding="utf-8-sig") as file:
+        top, cxp = next(csv.DictReader(file)), run.behaviors[0].cxps[0]
+    assert (top["explanation"], int(top["covered"]), int(top["flipped"])) == (
+        str(cxp),
+        cxp.covered,
+        cxp.flipped,
+    )
+    (tmp_path / "images.csv").write_text("path,label\n")
+    with pytest.raises(ConxpError, match="not a file that conxp wrote"):
+        conxp.export_csv(run, tmp_path)
+    assert (tmp_path / "images.csv").read_text() == "path,label\n"
+
+
 def thumbnails(path):
     return set(re.findall(r"base64,([^)]+)", path.read_text()))
 
@@ -208,3 +224,8 @@ def test_only_conxps_tables_can_be_plotted(run):
     assert conxp.plot(frame[frame["kind"] == "axp"])._repr_png_().startswith(b"\x89PNG")
     with pytest.raises(ConxpError, match="not one"):
         conxp.plot([1, 2])
+
+
+def test_a_share_is_never_rounded_to_all_or_none():
+    shown = [share(*counts) for counts in ((3, 4), (1, 1000), (999, 1000), (20, 20))]
+    assert shown == ["3 of 4", "<1% (1 of 1,000)", "99% (999 of 1,000)", "100% (20 of 20)"]

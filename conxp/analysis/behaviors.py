@@ -11,6 +11,8 @@ from conxp.errors import ConxpError
 from conxp.vision.images import UNLABELLED
 
 CONFUSIONS = 5
+FEW_IMAGES = 20
+"""Below this, a share is shown as a count, and an estimate from half of the images would be noise."""
 
 
 @dataclass(frozen=True, eq=False)

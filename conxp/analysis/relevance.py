@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from conxp.analysis.behaviors import Behavior
 from conxp.errors import ConxpError
 from conxp.vision.cache import cache_folder, digest, write_cached
-from conxp.vision.textfiles import fold, read_table
+from conxp.vision.textfiles import fold, read_table, tidy
 
 COLUMNS = {
     "concept": ("word", "term", "concepts", "words"),
@@ -19,8 +19,8 @@ COLUMNS = {
     "behavior": ("behaviour", "class"),
 }
 ANSWERS = {
-    **dict.fromkeys(("yes", "y", "true", "1", "1.0", "1,0", "relevant"), True),
-    **dict.fromkeys(("no", "n", "false", "0", "0.0", "0,0", "irrelevant", "not relevant"), False),
+    **dict.fromkeys(("yes", "y", "true", "1", "relevant"), True),
+    **dict.fromkeys(("no", "n", "false", "0", "irrelevant", "not relevant"), False),
     **dict.fromkeys(("", "?", "unknown", "n/a", "na"), None),
 }
 KEY_VARIABLE = "CONXP_LLM_KEY"
@@ -50,7 +50,11 @@ def read_relevance(
     known = {name for each in (behavior, *others) for name in _names(each)}
     by_scope: dict[str, dict[str, bool]] = {}
     for line, cells in read_table(path, COLUMNS, optional=["behavior"]):
-        answer, word, scope = (fold(cells.get(column, "")) for column in ("relevant", "concept", "behavior"))
+        answer, word, scope = (
+            _answer(cells["relevant"]),
+            fold(cells["concept"]),
+            fold(cells.get("behavior", "")),
+        )
         if answer not in ANSWERS or not word:
             problem = f"{cells['relevant']!r} is neither yes nor no" if word else "the concept is missing"
             raise ConxpError(f"{path}, line {line}: {problem}. Give a word, and yes, no or an empty cell.")
@@ -66,6 +70,14 @@ def read_relevance(
         word: label for scope in ("", *_names(behavior)) for word, label in by_scope.get(scope, {}).items()
     }
     return Relevance(merged, "from a file")
+
+
+def _answer(text: str) -> str:
+    """In lower case, with 1.0 as 1. `fold` would also make a yes of -1."""
+    try:
+        return f"{float(text.replace(',', '.')):g}"
+    except ValueError:
+        return tidy(text).casefold().replace("_", " ").removesuffix(".")
 
 
 def _names(behavior: Behavior) -> list[str]:
@@ -152,6 +164,6 @@ def _json_object(text: str) -> dict[str, Any]:
 
 def _labels(answers: Any, asked: Sequence[str] | None) -> dict[str, bool]:
     pairs = answers.items() if isinstance(answers, dict) else ()
-    labels = {fold(word): ANSWERS.get(fold(str(answer))) for word, answer in pairs}
+    labels = {fold(word): ANSWERS.get(_answer(str(answer))) for word, answer in pairs}
     wanted = labels if asked is None else set(map(fold, asked))
     return {word: label for word, label in labels.items() if label is not None and word in wanted}

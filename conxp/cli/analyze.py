@@ -70,7 +70,11 @@ def command(
     for name, (title, columns) in SHOWN.items():
         if name in tables:
             terminal.print(f"\n{title}:")
-            terminal.print(plain_table(columns, tables[name][columns].astype(str).to_numpy().tolist()))
+            terminal.print(
+                plain_table(
+                    columns, tables[name][columns].replace("", "none").astype(str).to_numpy().tolist()
+                )
+            )
     for frame in edits:
         each = frame.drop_duplicates("image")
         terminal.print(

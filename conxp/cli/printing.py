@@ -13,6 +13,8 @@ from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
+from conxp.analysis.behaviors import FEW_IMAGES
+from conxp.report.wording import percent
 from conxp.vision.progress import printable
 
 if TYPE_CHECKING:
@@ -21,8 +23,6 @@ if TYPE_CHECKING:
 
 PIPED_WIDTH = 110
 LONGEST_SHOWN = 8
-FEW_IMAGES = 20
-"""Below this, a share is shown as a count."""
 MEANINGS = {
     "cxp": "Erasing exactly these changes the answer (CXps):",
     "axp": "While these stay, no erasure of the others changes the answer (AXps):",
@@ -51,12 +51,7 @@ def print_json(data: Any) -> None:
 
 
 def share(count: int, total: int) -> str:
-    """Never rounded up to all or down to none."""
-    if total < FEW_IMAGES:
-        return f"{count} of {total}"
-    if count and count < total / 100:
-        return "<1%"
-    return f"{min(count / total, 0.99 if count < total else 1):.0%}"
+    return f"{count} of {total}" if total < FEW_IMAGES else percent(count, total)
 
 
 def print_run(run: Run, folder: Path | None, as_json: bool = False) -> None:

@@ -24,6 +24,7 @@ from conxp.pipeline.holdout import Holdout, hold_out
 from conxp.pipeline.repairs import Repair, Repairer, is_mistake
 from conxp.pipeline.run import ExplainedBehavior, Rows, Run
 from conxp.pipeline.specificity import Outside
+from conxp.pipeline.threads import light_work
 from conxp.vision.classes import find_class
 from conxp.vision.progress import note, printable
 from conxp.vision.textfiles import fold
@@ -34,8 +35,8 @@ if TYPE_CHECKING:
     from conxp.pipeline.pixels import Editor
 
 Labels = str | os.PathLike[str] | Mapping[str, bool] | LanguageModel
-SECONDS = 2
-"""For each of CP-SAT's problems, when all the tables are made at once."""
+SECONDS, RANKED = 1, 1000
+"""When all the tables are made at once: CP-SAT's time for each problem, and the length of each ranking."""
 SET_COLUMNS = ("concepts", "size", "covered", "images", "coverage", "guarantee", "optimal")
 
 
@@ -121,22 +122,23 @@ class Analysis:
             labels = self._relevance(relevance)
             frames += [plausibility(self.behavior, *labels), validity(self.behavior, *labels)]
         frames += [self.histogram(), self.explanations_per_image(), self.time_per_image()]
-        frames += [self.individual_coverage(), self.size_against_coverage(), self.cumulative_coverage()]
-        frames += [self.maximum_coverage(time_limit=SECONDS)]
+        frames += [self.individual_coverage(RANKED), self.size_against_coverage(), self.cumulative_coverage()]
+        frames += [self.maximum_coverage(time_limit=2 * SECONDS)]
         behaviors = self.run.behaviors
         place = behaviors.index(self.behavior) + 1 if self.behavior in behaviors else 0
         others = [b for b in behaviors[place:] + behaviors[:place] if b is not self.behavior][:1]
         steps: list[Callable[[], DataFrame]] = [
             self.specificity,
-            lambda: self.most_changing(time_limit=SECONDS / 2),
+            lambda: self.most_changing(time_limit=SECONDS),
             lambda: self.smallest_sufficient(time_limit=SECONDS),
             self.generalizability,
-            *[lambda: self.mixed_coverage(others)] * len(others),
+            *[lambda: self.mixed_coverage(others, RANKED)] * len(others),
             *[self.repairs] * is_mistake(self.run, self.behavior),
         ]
         for step in steps:
             try:
-                frames.append(step())
+                with light_work(self.run.subject.head):
+                    frames.append(step())
             except ConxpError as error:
                 note(f"A table is left out. {error}")
         return {frame.attrs["metric"]: frame for frame in frames}

@@ -6,17 +6,10 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from conxp.analysis.behaviors import Behavior
+from conxp.analysis.behaviors import FEW_IMAGES, Behavior
 from conxp.errors import ConxpError
 from conxp.pipeline.run import Run
 from conxp.pipeline.selection import order_pool
-
-FEW_IMAGES = 20
-"""Below this, an estimate from half of the images would be noise."""
-
-
-class TooFewImages(ConxpError):
-    pass
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,12 +23,12 @@ class Holdout:
         """The images to search on, and those held out."""
         held = self.held[behavior.rows]
         if len(behavior) < FEW_IMAGES:
-            raise TooFewImages(
+            raise ConxpError(
                 f"An estimate on held-out images needs {FEW_IMAGES} images or more, and "
                 f"{behavior.name!r} has {len(behavior)}."
             )
         if held.all() or not held.any():
-            raise TooFewImages(f"The images of {behavior.name!r} are too alike to split into halves.")
+            raise ConxpError(f"The images of {behavior.name!r} are too alike to split into halves.")
         seen, unseen = (
             Behavior(behavior.name, behavior.rows[side], behavior.label, behavior.predicted)
             for side in (~held, held)

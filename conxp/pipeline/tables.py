@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from conxp.analysis.frames import table, write_csv
+from conxp.analysis.frames import table, write_tables
 from conxp.analysis.histograms import SIGN_MARKS
 from conxp.pipeline.run import ExplainedBehavior, Run
 from conxp.vision.progress import printable
@@ -83,8 +83,7 @@ def images_table(run: Run) -> DataFrame:
 
 def export_csv(run: Run, folder: str | os.PathLike[str]) -> list[Path]:
     """Writes behaviors.csv, findings.csv and images.csv, and returns their paths."""
-    frames = behaviors_table(run), findings_table(run.behaviors), images_table(run)
-    return [write_csv(frame, Path(folder) / f"{frame.attrs['metric']}.csv") for frame in frames]
+    return write_tables([behaviors_table(run), findings_table(run.behaviors), images_table(run)], folder)
 
 
 def notebook_table(behavior: ExplainedBehavior) -> str:

@@ -12,8 +12,8 @@ from typing import Any
 import jinja2
 
 import conxp
+from conxp.analysis.behaviors import FEW_IMAGES
 from conxp.pipeline.folders import MANIFEST, REPORT, THUMBNAILS
-from conxp.pipeline.holdout import FEW_IMAGES
 from conxp.pipeline.run import Run
 from conxp.pipeline.storage import load_run
 from conxp.pipeline.summary import falls_short
@@ -85,7 +85,7 @@ def _render(
             matrix=confusion_matrix(run),
             pictures={row: base64.b64encode(jpeg).decode() for row, jpeg in pictures.items()},
             missing=missing,
-            guarantees={finding.guarantee for b in run.behaviors for finding in b.axps + b.cxps},
+            guarantees={guarantee for section in sections for guarantee in section.guarantees()},
             framed=framed,
         )
     )

@@ -15,7 +15,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from conxp.analysis.frames import write_csv
+from conxp.analysis.frames import write_tables
 from conxp.errors import ConxpError
 from conxp.vision.files import write_output
 
@@ -53,11 +53,11 @@ def plot(frame: DataFrame, title: str | None = None) -> Figure:
     return figure
 
 
-def save_tables(tables: Mapping[str, DataFrame], folder: Path, title: str | None = None) -> None:
-    """Each as NAME.csv and NAME.png."""
-    for name, frame in tables.items():
-        write_csv(frame, folder / f"{name}.csv")
-        write_output(folder / f"{name}.png", png(plot(frame, title)))
+def save_tables(tables: Mapping[str, DataFrame], folder: Path, behavior: str) -> None:
+    """Each as METRIC.csv and METRIC.png, both of which name the behaviour."""
+    frames = [frame.assign(behavior=behavior) for frame in tables.values()]
+    for frame, path in zip(frames, write_tables(frames, folder, beside=".png"), strict=True):
+        write_output(path.with_suffix(".png"), png(plot(frame, behavior)))
 
 
 class _Figure(Figure):

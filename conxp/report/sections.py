@@ -9,6 +9,7 @@ from functools import cached_property
 
 import numpy as np
 
+from conxp.analysis.behaviors import FEW_IMAGES
 from conxp.analysis.histograms import Finding
 from conxp.analysis.metrics import top_overlap
 from conxp.analysis.optimisation import ConceptSet, most_changing, smallest_sufficient
@@ -16,10 +17,11 @@ from conxp.engine import masks
 from conxp.engine.results import KINDS, Kind
 from conxp.errors import ConxpError
 from conxp.pipeline.halves import explain_halves
-from conxp.pipeline.holdout import FEW_IMAGES, Holdout, hold_out
+from conxp.pipeline.holdout import Holdout, hold_out
 from conxp.pipeline.repairs import Repair, Repairer, is_mistake
 from conxp.pipeline.run import ExplainedBehavior, Run
 from conxp.pipeline.specificity import Elsewhere, Outside, effort, holds
+from conxp.pipeline.threads import light_work
 from conxp.report import graph
 
 DETAILED = 30
@@ -88,6 +90,12 @@ class Section:
     def out_of_time(self) -> int:
         return sum(result.stopped == "time" for result in self.behavior.results)
 
+    def guarantees(self) -> Iterator[str]:
+        yield from (finding.guarantee for finding in self.behavior.axps + self.behavior.cxps)
+        yield from (guarantee for single in self.singles for _, guarantee in single.shortest.values())
+        if self.sufficient:
+            yield self.sufficient.guarantee
+
     def rows(self) -> Iterator[int]:
         """The images that it shows."""
         yield from self.pictures
@@ -100,7 +108,8 @@ class Section:
 def build_sections(run: Run) -> list[Section]:
     builder = _Builder(run)
     plain = [Section(i, b, is_mistake(run, b), _lead(b)) for i, b in enumerate(run.behaviors)]
-    return [builder.detail(section) for section in plain[:DETAILED]] + plain[DETAILED:]
+    with light_work(run.subject.head):
+        return [builder.detail(section) for section in plain[:DETAILED]] + plain[DETAILED:]
 
 
 def _lead(behavior: ExplainedBehavior) -> Finding | None:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from conxp.pipeline.holdout import FEW_IMAGES
+from conxp.analysis.behaviors import FEW_IMAGES
 
 
 def percent(count: int, total: int) -> str:
