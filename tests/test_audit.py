@@ -45,7 +45,7 @@ def assert_violates(oracle, pair):
 
 
 @settings(max_examples=150)
-@given(st.one_of(any_oracles, first(linear_families())), st.booleans())
+@given(st.one_of(any_oracles, first(linear_families(scale=10.0))), st.booleans())
 def test_monotonicity_is_exact(oracle, with_results):
     kept, numbers = oracle(every_mask(oracle.n)), np.arange(1 << oracle.n)
     culprits = {j for j in range(oracle.n) if (kept[numbers & ~(1 << j)] & ~kept).any()}
@@ -146,7 +146,10 @@ def test_the_audit_agrees_with_the_independent_checker(reference, name):
     assert refuted
 
 
-@given(st.one_of(linear_families(most=5), relu_families(most=6)), st.sampled_from([0, None]))
+@given(
+    st.one_of(linear_families(most=5), linear_families(most=5, scale=10.0), relu_families(most=6)),
+    st.sampled_from([0, None]),
+)
 def test_verify_passes_exactly_the_true_claims(oracles, z3):
     claims = claiming_everything(oracles.n)
     found = conxp.verify(oracles, [claims], z3=z3)

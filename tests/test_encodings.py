@@ -41,7 +41,7 @@ def deep_head(d, seed):
     return nn.Sequential(*layers, nn.Linear(5, 3, bias=False))
 
 
-@given(first(st.one_of(linear_families(), relu_families(most=5))), seeds)
+@given(first(st.one_of(linear_families(), linear_families(scale=10.0), relu_families(most=5))), seeds)
 def test_every_solver_decides_as_brute_force_does(oracle, seed):
     erasable, network = np.random.default_rng(seed).random(oracle.n) < 0.7, network_of(oracle)
     truth = can_flip(oracle, erasable)

@@ -16,7 +16,7 @@ from conxp.queries import roles
 from conxp.queries.smallest import Wanted, _by_hitting_sets
 
 seeds, kinds = st.integers(0, 10**6), st.sampled_from(["axp", "cxp"])
-heads = first(st.one_of(linear_families(), relu_families()))
+heads = first(st.one_of(linear_families(), linear_families(scale=10.0), relu_families()))
 
 
 def limits(n, seed):
@@ -43,7 +43,7 @@ def real_sized(n=40, classes=10, seed=0):
 
 
 @settings(max_examples=200)
-@given(st.one_of(any_oracles, first(linear_families())), kinds, seeds)
+@given(st.one_of(any_oracles, first(linear_families(scale=10.0))), kinds, seeds)
 def test_smallest(oracle, kind, seed):
     options = limits(oracle.n, seed)
     check_best(conxp.smallest(oracle, kind, **options), brute_force(oracle)[kind == "cxp"], **options)
@@ -98,7 +98,7 @@ def another_class(oracle, seed):
 @given(heads, kinds, seeds)
 def test_against_one_rival(oracle, kind, seed):
     (own, rival), (_, logits) = another_class(oracle, seed), all_logits(oracle)
-    ahead = (logits[:, own] > logits[:, rival])[::-1]
+    ahead = (logits[:, own] > logits[:, rival] + 1e-9)[::-1]
     truth = brute_force(conxp.FunctionOracle(lambda kept: ahead[kept @ (1 << np.arange(oracle.n))], oracle.n))
     duel, options = conxp.against(oracle, rival), limits(oracle.n, seed)
     assert (duel.family.closed_form is None) == (oracle.family.closed_form is None)
@@ -110,7 +110,7 @@ def test_against_one_rival(oracle, kind, seed):
 @given(heads, seeds)
 def test_counterfactual(oracle, seed):
     (_, target), (erased, logits) = another_class(oracle, seed), all_logits(oracle)
-    wins = logits[:, target] > np.delete(logits, target, 1).max(1)
+    wins = logits[:, target] > np.delete(logits, target, 1).max(1) + 1e-9
     options = limits(oracle.n, seed)
     truth = [tuple(np.flatnonzero(members).tolist()) for members in erased[wins]]
     check_best(conxp.counterfactual(oracle, target, **options), truth, **options)
@@ -194,8 +194,7 @@ def test_the_confidence_bound_of_probable_axps_holds():
         (lambda o: conxp.smallest(o, "both"), "kind must be"),
         (lambda o: conxp.smallest(o, include=[1], exclude=[1]), "both included and excluded"),
         (lambda o: conxp.smallest(o, include=[40]), "from 0 to 39"),
-        (lambda o: conxp.smallest(o, exclude=["fog"]), "concepts' numbers"),
-        (lambda o: conxp.smallest(o, exclude=np.ones(40, bool)), "concepts' numbers"),
+        (lambda o: conxp.smallest(o, exclude=["fog"]), "are numbered"),
         (lambda o: conxp.smallest(o, weights=[1, 2]), "each of the 40"),
         (lambda o: conxp.smallest(o, weights=np.zeros(40)), "positive"),
         (lambda o: conxp.smallest(o, time_limit=-1), "time_limit"),

@@ -82,10 +82,7 @@ def _sentences(entry: dict[str, Any]) -> Iterator[tuple[int, str]]:
     if pair := found["example"]:
         change = f"erase {listed(pair['erased'])} and it becomes {pair['becomes']}"
         undoing = f"also erase {pair['restored_by']} and it is {pair['predicted']} again"
-        yield (
-            4,
-            f"{pair['image']}: {change}; {undoing}.",
-        )
+        yield 4, f"{pair['image']}: {change}; {undoing}."
         blamed = [f"{item['concept']} ({share(item['images'], images)})" for item in found["blame"]]
         yield 4, f"Most to blame: {listed(blamed)}."
     for kind, name in KIND_NAMES.items():

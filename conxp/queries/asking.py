@@ -12,7 +12,7 @@ from typing import Any, Literal
 import numpy as np
 
 from conxp.engine.lockstep import Meter
-from conxp.engine.oracle import Oracle, Oracles, by_family, to_numpy
+from conxp.engine.oracle import Oracle, Oracles, as_members, by_family, to_numpy
 from conxp.engine.plan import Clock
 from conxp.engine.results import Guarantee, Result
 from conxp.errors import ConxpError
@@ -86,16 +86,8 @@ def indices(mask: np.ndarray) -> tuple[int, ...]:
     return tuple(np.flatnonzero(mask).tolist())
 
 
-def as_mask(concepts: Iterable[int], n: int, name: str = "concepts") -> np.ndarray:
-    concepts = getattr(concepts, "concepts", concepts)
-    members = np.atleast_1d(to_numpy(list(concepts) if isinstance(concepts, Iterable) else concepts)).tolist()
-    if not all(type(concept) is int and 0 <= concept < n for concept in members):
-        raise ConxpError(f"{name} must hold concepts' numbers, from 0 to {n - 1}, not {members}.")
-    return np.isin(np.arange(n), members)
-
-
 def as_constraints(include: Iterable[int], exclude: Iterable[int], n: int) -> tuple[np.ndarray, np.ndarray]:
-    on, off = as_mask(include, n, "include"), as_mask(exclude, n, "exclude")
+    on, off = as_members(include, n), as_members(exclude, n)
     if both := indices(on & off):
         raise ConxpError(f"Concept {both[0]} is both included and excluded. Choose one.")
     return on, off

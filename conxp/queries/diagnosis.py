@@ -8,12 +8,12 @@ from typing import Literal
 
 import numpy as np
 
-from conxp.engine.oracle import Oracle
+from conxp.engine.oracle import Oracle, as_members
 from conxp.engine.results import KINDS, Guarantee, Kind
 from conxp.enumeration import refute
 from conxp.enumeration.dispatch import closed_form_of
 from conxp.errors import require_choice
-from conxp.queries.asking import Best, as_mask, family_of, indices
+from conxp.queries.asking import Best, family_of, indices
 from conxp.queries.probable import Precision, precision
 from conxp.queries.smallest import smallest
 
@@ -55,10 +55,10 @@ def diagnose(
     `known` is a counterexample to fall back on, from `Audit.counterexamples`.
     """
     require_choice("kind", kind, KINDS)
-    members = as_mask(concepts, family_of(oracle).n)
+    members = as_members(concepts, family_of(oracle).n)
     claimed, erasable = indices(members), ~members if kind == "axp" else members
     flip = smallest(oracle, "cxp", time_limit, exclude=indices(~erasable))
-    mask = None if flip.concepts is None else ~as_mask(flip.concepts, oracle.n)
+    mask = None if flip.concepts is None else ~as_members(flip.concepts, oracle.n)
     if mask is None and flip.status != "none" and closed_form_of(oracle.family) is None:
         mask = refute(oracle, indices(~erasable)) if known is None else known
     if kind == "cxp" and flip:

@@ -12,11 +12,11 @@ from numbers import Real
 import numpy as np
 
 from conxp.engine.lockstep import Meter
-from conxp.engine.oracle import Oracle
+from conxp.engine.oracle import Oracle, as_members
 from conxp.engine.plan import Clock
 from conxp.engine.search import all_masks
 from conxp.errors import ConxpError
-from conxp.queries.asking import after_erasing, as_mask, family_of, indices, require_count
+from conxp.queries.asking import after_erasing, family_of, indices, require_count
 
 SAMPLES = 8192
 MOST_CELLS = 1 << 30
@@ -64,7 +64,7 @@ def precision(
     seed: int = 0,
 ) -> Precision:
     """Exact where there are no more erasures than `samples`, and otherwise with a Clopper-Pearson bound."""
-    kept = as_mask(concepts, family_of(oracle).n)
+    kept = as_members(concepts, family_of(oracle).n)
     _check(oracle, samples, confidence, seed)
     return _measure(oracle, kept, samples, confidence, 1 - confidence, np.random.default_rng(seed))
 

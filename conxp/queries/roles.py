@@ -8,12 +8,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from conxp.encodings.inequalities import Condition, weak_explanation
-from conxp.engine.oracle import Oracle
+from conxp.engine.oracle import Oracle, as_members
 from conxp.engine.plan import MAX_TABLE, Clock
 from conxp.engine.results import GUARANTEES, PROVED, TESTED, Explanation, Guarantee, Kind, Result
 from conxp.enumeration import explain
 from conxp.enumeration.dispatch import closed_form_of
-from conxp.queries.asking import as_mask, family_of, indices
+from conxp.queries.asking import family_of, indices
 from conxp.queries.smallest import pruned, smallest
 
 FIRST_LOOK = 250
@@ -56,7 +56,7 @@ def relevance(
 ) -> Relevance:
     """Which of these concepts, by default all, are necessary, relevant or irrelevant."""
     n = family_of(oracle).n
-    asked = np.ones(n, bool) if concepts is None else as_mask(concepts, n)
+    asked = np.ones(n, bool) if concepts is None else as_members(concepts, n)
     kept = oracle(~np.eye(n + 1, n, -1, dtype=bool))
     necessary = kept[0] & ~kept[1:]
     witnesses = {j: Explanation("cxp", (j,), "proved") for j in indices(necessary)}
