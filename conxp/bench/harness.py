@@ -28,6 +28,7 @@ from conxp.vision import progress as reporting
 from conxp.vision.files import write_output
 
 MOST_IMAGES = 50_000
+LEAST_JUDGING_SECONDS = 5.0
 
 
 @dataclass(frozen=True)
@@ -79,7 +80,7 @@ def benchmark(
     workloads: as `load_workload` takes them. By default, a synthetic head.
     contenders: names of built-in ones. By default, all that suit the workload.
     own: functions that take (oracle, budget) and yield ("axp" or "cxp", concepts).
-    time_limit: seconds for each contender on each workload. Judging its explanations gets as long again.
+    time_limit: seconds for each contender on each workload. Judging gets as long again, or 5 if more.
     shortcut: hand out the model's own answer as though it were monotone, as the paper does.
     """
     require_count("limit", limit)
@@ -116,7 +117,8 @@ def _compare(workload: Workload, field: Sequence[Contender], budget: Budget, nam
             )
             advance(1)
     # Judging comes last, since it would warm the oracle for whoever ran next.
-    rows = [figures_of(who, workload, trial, budget.seconds) for who, trial in zip(fit, trials, strict=True)]
+    seconds = max(budget.seconds, LEAST_JUDGING_SECONDS)
+    rows = [figures_of(who, workload, trial, seconds) for who, trial in zip(fit, trials, strict=True)]
     return Comparison(workload.name, len(oracles), oracles.n, question.is_monotone, rows)
 
 
