@@ -9,7 +9,8 @@ from numba import extending, njit, types
 OPTIONS: dict[str, Any] = {"cache": True, "nogil": True, "error_model": "numpy"}
 kernel: Callable[[Callable[..., Any]], Any] = njit(**OPTIONS)
 # For functions that allocate nothing: counting references to their arrays would cost more than their work.
-leaf: Callable[[Callable[..., Any]], Any] = njit(**dict(OPTIONS, _nrt=False))
+LEAF_OPTIONS: dict[str, Any] = OPTIONS | {"_nrt": False}
+leaf: Callable[[Callable[..., Any]], Any] = njit(**LEAF_OPTIONS)
 intrinsic: Callable[[Callable[..., Any]], Any] = extending.intrinsic
 
 ONE = np.uint64(1)
