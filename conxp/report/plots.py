@@ -250,7 +250,7 @@ def _pixel_edits(axes: Axes, frame: DataFrame) -> None:
     images = frame.drop_duplicates("image")
     axes.set_title(f"{images['changed'].sum():,} of {len(images):,} answers changed", loc="left")
     axes.set(xlabel="Strength before the edit", ylabel="After it (erasure gives 0)")
-    axes.legend(points[:MOST_BARS], list(groups)[:MOST_BARS])
+    axes.legend(points[:MOST_BARS], list(groups)[:MOST_BARS], loc="upper left", bbox_to_anchor=(1, 1))
 
 
 PLOTS: dict[object, Callable[[Axes, DataFrame], None]] = {
