@@ -72,10 +72,21 @@ def test_what_cannot_be_decided_is_unknown():
     weight = torch.zeros(2, 24, dtype=torch.float64)
     weight[0, 0], weight[1, 23] = 2, 1
     oracles = conxp.head_oracles(np.ones((1, 24)), np.eye(24)[:20], lambda x: x @ weight.T)
-    (comparison,) = conxp.benchmark(oracles, contenders=["hitman"]).comparisons
+    rash = {"rash": lambda oracle, budget: [("axp", [1])]}
+    (comparison,) = conxp.benchmark(oracles, contenders=["hitman"], own=rash).comparisons
+    assert (comparison["rash"].valid_share, comparison["rash"].unknown_share) == (0, 0)
     axps, cxps = comparison["hitman"].kinds.values()
     assert not comparison.exact_oracle
     assert (axps.found, axps.valid, axps.unknown, cxps.valid) == (1, 0, 1, 1)
+
+
+def test_a_false_axp_is_refuted_where_none_can_be_proved():
+    def head(x):  # erasing concept 0 flips it, unless concept 1 goes too
+        return torch.stack([x[:, 0] - x[:, 1] + 0.5, 0 * x[:, 0]], 1)
+
+    oracles = conxp.head_oracles(np.ones((1, 20)), np.eye(20), head)
+    row = rows_of(oracles, contenders=["pseudocode-shortcut"])["pseudocode-shortcut"]
+    assert (row.explanations, row.valid_share, row.unknown_share) == (1, 0, 0)
 
 
 def test_a_researchers_claims_are_counted_and_judged(formula):

@@ -76,7 +76,13 @@ def _questions(cells: DataFrame) -> Section:
         valid = _both(part, lambda of: f"{of.valid.sum()} of {of.judged.sum() - of.undecided.sum()}")
         late = f"{part.timed_out.sum() // 2} of {len(part) // 2}"
         rows.append([name, *shares, number(1000 * part.seconds_per_image.median()), late, valid])
-    titles = ["", *(SHARES[column] for column in columns), "median ms an image", "out of time", "valid"]
+    titles = [
+        "",
+        *(SHARES[column] for column in columns),
+        "median ms an image",
+        "out of time",
+        "valid of decided",
+    ]
     return "RQ1 to RQ5, AXps / CXps, means over the behaviours", titles, rows
 
 
@@ -104,9 +110,8 @@ def _commonest(frame: DataFrame) -> Section:
 
     rows = []
     for name, part in _grouped(frame[(frame.method == "union") & (frame["rank"] == 1)], [*WHOSE, "eraser"]):
-        best = {line.kind: shown(line) for line in part.itertuples()}
-        rows.append([name, best.get("axp", "-"), best.get("cxp", "-")])
-    return "Tables 7 to 9, the commonest explanations", ["", "AXp", "CXp"], rows
+        rows += [[f"{name} · {line.kind}", shown(line)] for line in part.itertuples()]
+    return "Tables 7 to 9, the commonest explanations", ["", "explanation and coverage"], rows
 
 
 def _skipped(frame: DataFrame) -> Section:

@@ -68,7 +68,7 @@ def run_experiment(
     relevance: Sequence[str | os.PathLike[str]] = (),
     clip: str | None = None,
     images: int = 700,
-    paper_images: int = 40,
+    paper_images: int = 100,
     time_limit: float = 12.0,
     seed: int = 0,
     out: str | os.PathLike[str] | None = None,
@@ -153,7 +153,8 @@ def _study(
         run = prepare_run(embedded, words, False, settings)
         behaviors = cases.choose_behaviors(run, preferred, most)
         preferred = [(each.label, each.predicted) for each in behaviors] + preferred  # the same, if it can be
-        about = {"accuracy": run.subject.accuracy, "pool": len(run.pool.concepts)}
+        correct, labelled = run.subject.accuracy
+        about = {"correct": correct, "labelled": labelled, "pool": len(run.pool.concepts)}
         yield "models", {"settings": way}, DataFrame([about])
         for behavior in behaviors:
             for name, keys, frame in _grid(run, behavior, _relevance(labels, run, behavior)):

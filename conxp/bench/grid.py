@@ -23,6 +23,8 @@ class Cell:
     halves: tuple[Listed, Listed]
     """Disjoint, and neither has seen the other's explanations."""
     seconds: float
+    reached: np.ndarray
+    """bool[N]: the enumerator began on this image before its time ran out."""
 
     @property
     def timed_out(self) -> bool:
@@ -55,21 +57,28 @@ def enumerate_cells(run: Run, behavior: Behavior) -> tuple[HeadOracles, dict[str
         oracles.tables, started = {}, time.perf_counter()
         results = explain_all(oracles, **replace(settings, method=method).enumeration)
         first, second = (listed(side, [results[place] for place in side]) for side in sides)
-        cells[method] = Cell(
-            listed(everyone, results), (first, second), time.perf_counter() - started + building
+        seconds = time.perf_counter() - started + building
+        reached = np.array(
+            [result.stopped != "time" or bool(result.calls or result.cxps) for result in results]
         )
+        cells[method] = Cell(listed(everyone, results), (first, second), seconds, reached)
     seeds, started = cells["xpenum"], time.perf_counter()
     whole = saturated(seeds.whole, everyone)
     seconds = seeds.seconds + time.perf_counter() - started
     first, second = map(saturated, seeds.halves, sides)
-    cells = {"xpenum": seeds, "xpsatenum": Cell(whole, (first, second), seconds), "naive": cells["naive"]}
+    cells = {
+        "xpenum": seeds,
+        "xpsatenum": Cell(whole, (first, second), seconds, seeds.reached),
+        "naive": cells["naive"],
+    }
     return oracles, cells | {"union": _union(cells["xpsatenum"], cells["naive"])}
 
 
 def _union(saturated: Cell, naive: Cell) -> Cell:
     """Saturation has kept all that XpEnum found."""
     first, second = map(_joined, saturated.halves, naive.halves)
-    return Cell(_joined(saturated.whole, naive.whole), (first, second), saturated.seconds + naive.seconds)
+    seconds, reached = saturated.seconds + naive.seconds, saturated.reached & naive.reached
+    return Cell(_joined(saturated.whole, naive.whole), (first, second), seconds, reached)
 
 
 def _joined(one: Listed, other: Listed) -> Listed:
@@ -82,5 +91,5 @@ def _joined(one: Listed, other: Listed) -> Listed:
     for a, b in zip(one.results, other.results, strict=True):
         axps, cxps = (both(kind, a, b) for kind in KINDS)
         stopped = "time" if b.stopped == "time" else a.stopped
-        results.append(replace(a, axps=axps, cxps=cxps, stopped=stopped, calls=a.calls + b.calls))
+        results.append(replace(a, axps=axps, cxps=cxps, stopped=stopped))
     return replace(one, results=results)

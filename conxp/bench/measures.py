@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import replace
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -50,7 +51,7 @@ def measure(cell: Cell, oracles: HeadOracles, relevance: Relevance | None, seed:
 def _counts(cell: Cell, kind: Kind) -> dict[str, Any]:
     """Tables 2 and 6, and RQ5. They are over the images that the enumerator reached in its time."""
     results = cell.whole.results
-    reached = [result for result in results if result.stopped != "time" or result.calls or result.cxps]
+    reached = list(compress(results, cell.reached))
     counts = np.array([int(np.count_nonzero(result.of(kind).sizes)) for result in reached] or [0])
     return {
         "kind": kind,

@@ -11,8 +11,9 @@ import numpy as np
 from conxp.engine.oracle import Oracle, Oracles
 from conxp.engine.plan import Clock
 from conxp.engine.results import KINDS, Explanations, Kind, Result
+from conxp.enumeration import refute
 from conxp.queries.referees import NO, UNSURE, YES
-from conxp.queries.verification import TRUE, judge, verify
+from conxp.queries.verification import NOT_WEAK, TRUE, UNDECIDED, judge, verify
 
 Verdicts = Mapping[Kind, Sequence[np.ndarray]]
 """For each kind and image, a verdict of `conxp.verify` on each explanation."""
@@ -21,10 +22,23 @@ Verdicts = Mapping[Kind, Sequence[np.ndarray]]
 def verdicts_of(oracles: Oracles, results: Sequence[Result], time_limit: float) -> Verdicts:
     """What cannot be decided, or not within the time, is UNDECIDED."""
     if not oracles.is_monotone:
-        return verify(oracles, results, time_limit, z3=0).verdicts
+        verdicts = verify(oracles, results, time_limit, z3=0).verdicts
+        _seek_counterexamples(oracles, results, verdicts["axp"], Clock(time_limit))
+        return verdicts
     referees = [partial(_ask, oracle, Clock(time_limit)) for oracle in oracles]
     pairs = list(zip(referees, results, strict=True))
     return {kind: [judge(ask, kind, result.of(kind).masks()) for ask, result in pairs] for kind in KINDS}
+
+
+def _seek_counterexamples(
+    oracles: Oracles, results: Sequence[Result], verdicts: Sequence[np.ndarray], clock: Clock
+) -> None:
+    """An AXp that nothing can prove may still be refuted. The model itself confirms the flip."""
+    for oracle, result, own in zip(oracles, results, verdicts, strict=True):
+        for index in np.flatnonzero(own == UNDECIDED).tolist():
+            mask = refute(oracle, result.axps[index].concepts) if clock.remaining else None
+            if mask is not None and not oracle(mask[None])[0]:
+                own[index] = NOT_WEAK
 
 
 def _ask(oracle: Oracle, clock: Clock, erasable: np.ndarray) -> np.ndarray:

@@ -30,7 +30,7 @@ def command(
     ] = None,
     clip: shared.Clip = None,
     images: Annotated[int, Option(metavar="N", help="Images of a behaviour, with our defaults.")] = 700,
-    paper_images: Annotated[int, Option(metavar="N", help="The same, with the paper's settings.")] = 40,
+    paper_images: Annotated[int, Option(metavar="N", help="The same, with the paper's settings.")] = 100,
     time_limit: Annotated[
         float, Option(metavar="S", help="Seconds for each enumerator, eraser and behaviour.")
     ] = 12,
