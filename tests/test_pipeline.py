@@ -232,3 +232,20 @@ def test_help_and_a_cached_run_load_no_more_than_they_need(toy, run):
             [sys.executable, "-c", script, *arguments], capture_output=True, text=True, check=True
         )
         assert heavy not in done.stdout.split() and "typer" in done.stdout.split()
+
+
+def test_ctrl_c_prints_what_was_found_and_saves_no_half_run(cli, tmp_path, monkeypatch):
+    from conxp import enumeration
+
+    real, calls = enumeration.explain_all, []
+
+    def interrupted_on_the_second(*arguments, **options):
+        calls.append(real(*arguments, **options))
+        return (
+            [replace(result, stopped="interrupt") for result in calls[-1]] if len(calls) == 2 else calls[-1]
+        )
+
+    monkeypatch.setattr(enumeration, "explain_all", interrupted_on_the_second)
+    code, printed, errors = cli("--json", "--out", tmp_path / "run")
+    assert code == 130 and "Interrupted" in errors
+    assert len(json.loads(printed)["behaviors"]) == 2 and not (tmp_path / "run").exists()

@@ -4,6 +4,7 @@ Each command is a module with a function `command`, which imports the library on
 """
 
 import io
+import os
 import sys
 from importlib import import_module
 
@@ -53,6 +54,8 @@ def _root(
 
 
 def main(arguments: list[str] | None = None) -> None:
+    # By default torch's idle threads spin, which makes small operations crawl on a busy machine.
+    os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
     if isinstance(sys.stdout, io.TextIOWrapper):  # a class's name must not crash an ASCII terminal
         sys.stdout.reconfigure(errors="backslashreplace")
     try:

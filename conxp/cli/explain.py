@@ -2,7 +2,7 @@
 
 from typing import Annotated
 
-from typer import Option
+from typer import Option, echo
 
 from conxp.cli import model_options as shared
 from conxp.cli import options
@@ -80,5 +80,12 @@ def command(
     arguments = shared.given(locals(), "model", "json", "report", "no_report")
 
     from conxp.pipeline.explain import explain_model
+    from conxp.pipeline.run import Interrupted
 
-    finish(explain_model(model, progress=True, report=False, **arguments), out, report, no_report, json)
+    try:
+        run = explain_model(model, progress=True, report=False, **arguments)
+    except Interrupted as stop:
+        finish(stop.run, None, None, True, json)
+        echo("Interrupted: that is what had been found. Run the same command again to finish.", err=True)
+        raise
+    finish(run, out, report, no_report, json)

@@ -19,7 +19,7 @@ from conxp.pipeline.folders import require_writable
 from conxp.pipeline.new_images import with_new_images
 from conxp.pipeline.paper import select_images
 from conxp.pipeline.preparation import Inputs, embed_inputs, prepare_run
-from conxp.pipeline.run import Rows, Run
+from conxp.pipeline.run import Interrupted, Rows, Run
 from conxp.pipeline.settings import Settings
 from conxp.vision import progress as reporting
 from conxp.vision.classes import find_class
@@ -109,7 +109,11 @@ def explain_behaviors(run: Run, behaviors: Sequence[Behavior]) -> Run:
     explained = []
     with reporting.bar("Explaining images", sum(map(len, behaviors))) as advance:
         for behavior in behaviors:
-            explained.append(run.explain(behavior))
+            try:
+                explained.append(run.explain(behavior))
+            except KeyboardInterrupt as stop:
+                begun = stop.run.behaviors if isinstance(stop, Interrupted) else ()
+                raise Interrupted(replace(run, behaviors=(*explained, *begun))) from None
             advance(len(behavior))
     return replace(run, behaviors=tuple(explained))
 

@@ -70,6 +70,13 @@ class ExplainedBehavior(Behavior):
         )
 
 
+class Interrupted(KeyboardInterrupt):
+    """Ctrl-C during enumeration. `run` holds what had been found."""
+
+    def __init__(self, run: Run) -> None:
+        self.run = run
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class Run:
     subject: Subject
@@ -135,8 +142,6 @@ class Run:
         concepts = self.pool.concepts.take(vocabulary)
         oracles = erasure.build_oracles(subject, concepts, behavior.rows, settings)
         results = explain_all(oracles, **settings.enumeration, client=cluster.current())
-        if any(result.stopped == "interrupt" for result in results):
-            raise KeyboardInterrupt
         signs = np.sign(erasure.strengths(subject, concepts, behavior.rows)).astype(np.int8)
         axps, cxps = (
             top_findings(
@@ -153,7 +158,7 @@ class Run:
             for kind in KINDS
         )
         nothing_kept = np.zeros((1, len(concepts)), bool)
-        return ExplainedBehavior(
+        explained = ExplainedBehavior(
             behavior.name,
             behavior.rows,
             behavior.label,
@@ -166,6 +171,9 @@ class Run:
             cxps=cxps,
             survivors=int(oracles.kept_grid(np.arange(len(behavior)), nothing_kept).sum()),
         )
+        if any(result.stopped == "interrupt" for result in results):
+            raise Interrupted(replace(self, behaviors=(explained,)))
+        return explained
 
     def save(self, folder: str | os.PathLike[str], overwrite: bool = False) -> None:
         from conxp.pipeline.storage import save_run
