@@ -68,7 +68,9 @@ def compare_leace(concepts: Tensor, train: Tensor, embeddings: Tensor) -> None:
 def whole_table(eraser: Leace, embeddings: Tensor, weight: Tensor) -> Tensor:
     amounts, targets = eraser.amounts(embeddings), eraser.directions @ weight.T
     erased = (torch.arange(2**16)[:, None] >> torch.arange(16) & 1).bool()
-    return torch.stack([eraser.shared_edits(amounts, part, targets)[0, 0] for part in erased.split(256)])
+    return torch.stack(
+        [eraser.shared_edits(amounts, part, targets)[0, 0, 0].clone() for part in erased.split(256)]
+    )
 
 
 def main() -> None:

@@ -22,7 +22,7 @@ WITHOUT_CLOSED_FORM = 16
 """The most concepts whose masks can all be tried, which is what proves explanations then."""
 ENOUGH_EXPLAINED = 0.8
 SPLICE_STEP = 8
-"""SpLiCE decomposes the images afresh for every size, so its vocabulary grows by this many words at a time."""
+"""SpLiCE decomposes the images afresh for every size, so its vocabulary grows in steps of this many."""
 SAMPLE = 5000
 """The most images that the ordering looks at."""
 
