@@ -11,12 +11,21 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from pysat.examples.rc2 import RC2
 from pysat.formula import WCNF
-from truth import brute_force, every_mask, first, linear_families, listed, relu_families, relu_head
+from truth import (
+    brute_force,
+    every_mask,
+    first,
+    linear_families,
+    linear_head,
+    listed,
+    relu_families,
+    relu_head,
+)
 
 import conxp
 from conxp.encodings import bounds, cpsat, prover
 from conxp.encodings.inequalities import Condition
-from conxp.encodings.network import network_of, networks_of
+from conxp.encodings.network import network_of
 from conxp.encodings.smt import Z3Question
 from conxp.engine.plan import Clock
 
@@ -125,18 +134,53 @@ def test_no_seconds_give_no_proof():
     assert verdict.flip is None and not verdict.safe
 
 
+def test_no_model_is_built_past_the_time_limit(monkeypatch):
+    monkeypatch.setattr(cpsat, "_at_least", None)
+    optimum = cpsat.minimize([Condition(np.ones((1, 7), int), np.array([3]), True)], np.ones(7), Clock(0))
+    assert optimum.x is None and not optimum.finished
+
+
 def test_only_heads_known_by_type_are_encoded():
-    hooked, retrained = relu_head(4, 5, 3, 0), relu_head(4, 5, 3, 0)
+    hooked, plain = relu_head(4, 5, 3, 0), relu_head(4, 5, 3, 0)
     hooked[1].register_forward_hook(lambda module, given, made: -made)
     smooth = torch.nn.Sequential(torch.nn.Linear(4, 4), torch.nn.GELU(), torch.nn.Linear(4, 2))
-    for head, eraser in (hooked, "ortho"), (smooth, "ortho"), (retrained, "leace"):
+    for head, eraser in (hooked, "ortho"), (smooth, "ortho"), (plain, "leace"):
         with pytest.raises(conxp.ConxpError, match="Linear and ReLU"):
             conxp.to_smtlib(relu_oracles(4, head, 20, eraser)[0])
-    oracles = relu_oracles(4, retrained)
-    retrained[2].weight += torch.randn(3, 5)
-    networks = networks_of(oracles)
-    erased = every_mask(4)
-    assert networks is None or np.allclose(networks[0].logits(erased), oracles.logits([0] * 16, ~erased))
+
+
+def test_a_head_changed_later_does_not_change_the_proofs():
+    # The changed weight is behind a unit that is dead for the first image, so no probe of it would notice.
+    hidden = linear_head(np.array([np.arange(20) > 0, np.zeros(20)]), np.array([-5.0, 1]))
+    head = torch.nn.Sequential(hidden, torch.nn.ReLU(), linear_head(1 - np.eye(2), np.zeros(2)))
+    embeddings = np.array([np.zeros(20), np.where(np.arange(20) % 2, -1.0, 1)])
+    oracles = conxp.head_oracles(embeddings, np.eye(20), head)
+    head[2].weight.data[1, 0] = 0
+    for oracle in oracles[1], conxp.against(oracles[1], 1):
+        assert not oracle(embeddings[1:] > 0)[0]
+        assert bounds.decide(network_of(oracle), np.ones(20, bool))[0].flip is not None
+
+
+def test_the_provers_allow_for_what_cancels_in_the_head():
+    # The lead is 1e-10 in exact terms, but the head rounds it away among terms of 1e8.
+    large = 2.0**26
+    hidden = linear_head(np.array([[1.0, 1]]), np.array([-large]))
+    head = torch.nn.Sequential(
+        hidden, torch.nn.ReLU(), linear_head(np.array([[1.0], [0]]), np.array([0, 0.5]))
+    )
+    oracle = conxp.head_oracles(np.array([[0.5 - 1e-10, large + 0.5]]), np.eye(1, 2), head)[0]
+    assert oracle(np.array([[True], [False]])).tolist() == [True, False]
+    assert not bounds.decide(network_of(oracle), np.ones(1, bool))[0].safe
+    assert not cpsat.decide(
+        network_of(oracle), np.ones(1, bool), flips=lambda x: not oracle(~x[None])[0]
+    ).safe
+
+
+@given(seeds)
+def test_a_huge_weight_does_not_blur_the_others(seed):
+    costs = np.append(1 + 1e-5 * np.random.default_rng(seed).random(6), 1e9)
+    optimum = cpsat.minimize([Condition(np.ones((1, 7), int), np.array([3]), True)], costs, Clock())
+    assert optimum.finished and {*np.flatnonzero(optimum.x)} == {*np.argsort(costs)[:3]}
 
 
 def test_queries_on_a_predicate_load_no_torch():

@@ -15,8 +15,6 @@ import numpy as np
 from conxp.encodings.network import Layer, Network
 from conxp.engine.tested import Verdict
 
-ROUNDING = 1e-11
-"""Relative to the largest partial sum, far more than float64 can lose. A bound must clear it."""
 BATCH_WORK = 1 << 20
 BATCH_OVERHEAD = 1 << 17
 """Work is counted in rough nanoseconds, and not timed, so that the same call gives the same answer."""
@@ -32,7 +30,7 @@ def safe_by_intervals(network: Network, erasable: np.ndarray) -> np.ndarray:
         low, high = np.maximum(low, 0), np.maximum(high, 0)
         middle, radius = weight @ (low + high) / 2 + bias, np.abs(weight) @ (high - low) / 2
         low, high = middle - radius, middle + radius
-    return low > ROUNDING * network.magnitudes()[-1]
+    return low > network.tolerance()
 
 
 def node_work(network: Network) -> int:
@@ -48,7 +46,7 @@ def decide(
 
     A flip may be a tie only up to rounding, so the caller replays it.
     """
-    deadline, tolerance = time.monotonic() + seconds, ROUNDING * network.magnitudes()[-1]
+    deadline, tolerance = time.monotonic() + seconds, network.tolerance()
     rivals = np.flatnonzero(~safe_by_intervals(network, erasable))
     (weight, bias), *rest = _with_margins(network)
     layers = [(weight[:, erasable], bias), *rest]

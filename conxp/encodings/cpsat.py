@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
@@ -40,7 +40,9 @@ def minimize(conditions: Sequence[Condition], costs: np.ndarray | None, clock: C
         model = cp_model.CpModel()
         x = [model.new_bool_var("") for _ in range(conditions[0].weights.shape[1])]
         for condition in conditions:
-            rows = [_at_least(model, x, *row, exact) for row in condition.rows()]
+            rows = [_at_least(model, x, *row, exact) for row in condition.rows() if clock.remaining]
+            if not clock.remaining:  # with many classes, building the model can outlast the limit
+                return Optimum(None, bound, False)
             _require(model, rows, condition.every)
         if costs is not None:
             whole, unit = whole_costs(costs)
@@ -54,8 +56,17 @@ def minimize(conditions: Sequence[Condition], costs: np.ndarray | None, clock: C
             break
         found = np.array([solver.boolean_value(variable) for variable in x], bool)
         if all(condition.holds(found) for condition in conditions):
+            if status == cp_model.OPTIMAL and costs is not None and _too_coarse(costs, found):
+                # What is dearer than an answer is in no better one, whatever its price.
+                finer = minimize(conditions, np.minimum(costs, 2 * costs[found].sum()), clock)
+                return finer if finer.finished else Optimum(found, max(bound, finer.bound), False)
             return Optimum(found, bound, status == cp_model.OPTIMAL)
     return Optimum(None, bound, False)
+
+
+def _too_coarse(costs: np.ndarray, found: np.ndarray) -> bool:
+    """Costs are rounded relative to the largest, which may dwarf the answer's."""
+    return bool(found.any() and costs.max() > 4 * costs[found].sum())
 
 
 def solve(model: cp_model.CpModel, clock: Clock) -> tuple[cp_model.CpSolver, Any]:
@@ -108,11 +119,16 @@ def _at_least(model: cp_model.CpModel, x: Sequence[Any], weights: np.ndarray, ne
     return _dot(x, weights) + carry >= need
 
 
-def decide(network: Network, erasable: np.ndarray, seconds: float | None = None) -> Verdict:
+def decide(
+    network: Network,
+    erasable: np.ndarray,
+    seconds: float | None = None,
+    flips: Callable[[np.ndarray], bool] | None = None,
+) -> Verdict:
     """Whether some erasure within the set flips the prediction.
 
     Each value is held as a whole number of its layer's unit, with room for all that rounding can do. So
-    every real flip is a solution, and a solution that float64 does not confirm is ruled out in turn.
+    every real flip is a solution, and a solution that `flips` does not confirm is ruled out in turn.
     """
     model, clock, scale = cp_model.CpModel(), Clock(seconds), 1 << DIGITS
     x = [model.new_bool_var("") for _ in range(network.n)]
@@ -129,13 +145,14 @@ def decide(network: Network, erasable: np.ndarray, seconds: float | None = None)
         values = [model.new_int_var(-largest, largest, "") for _ in sums]
         for value, total, offset, slack in zip(values, sums, bias.tolist(), room.tolist(), strict=True):
             model.add_linear_constraint(scale * value - total, round(offset) - slack, round(offset) + slack)
-    _require(model, [values[rival] + 1 >= values[network.own] for rival in network.rivals], every=False)
+    close = 1 + math.ceil(min(network.tolerance() / unit, 2 * largest))
+    _require(model, [values[rival] + close >= values[network.own] for rival in network.rivals], every=False)
     while True:
         solver, status = solve(model, clock)
         if status in (cp_model.INFEASIBLE, cp_model.UNKNOWN):
             return Verdict(safe=status == cp_model.INFEASIBLE)
         erased = np.array([solver.boolean_value(variable) for variable in x], bool)
-        if network.flips(erased):
+        if (flips or network.flips)(erased):
             return Verdict(flip=erased)
         model.add_bool_or([~variable if on else variable for variable, on in zip(x, erased, strict=True)])
 

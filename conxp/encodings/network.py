@@ -14,6 +14,8 @@ from conxp.oracles.logits import is_plain, layers_of
 
 Layer = tuple[np.ndarray, np.ndarray]
 """A weight [outputs, inputs] and a bias."""
+ROUNDING = 1e-11
+"""Relative to the largest partial sum, far more than float64 can lose."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,6 +25,8 @@ class Network:
     layers: tuple[Layer, ...]
     own: int
     """The output that must stay above all others."""
+    terms: float = 0.0
+    """The size of what the head itself sums, before anything cancels. Its rounding is relative to that."""
 
     @property
     def n(self) -> int:
@@ -49,14 +53,32 @@ class Network:
             sizes.append(float((np.abs(weight).sum(1) * sizes[-1] + np.abs(bias)).max()) or 1.0)
         return sizes[1:]
 
+    def tolerance(self) -> float:
+        """A margin above this is positive for the head too, however either of them rounds."""
+        return ROUNDING * max(self.magnitudes()[-1], self.terms)
+
 
 class Networks:
     """A family's networks, which share all but their first layer."""
 
-    def __init__(self, oracles: Any, first: Layer | None, rest: list[Layer]) -> None:
-        self.oracles, self.first, self.rest = oracles, first, rest
-        targets = to_numpy(oracles.targets).T
-        self.effects = targets if first is None else first[0] @ targets
+    def __init__(self, oracles: Any, steps: list[Layer | None]) -> None:
+        """`steps` are the head's, with None for a ReLU. There are none if the eraser works on logits."""
+        self.oracles, targets = oracles, to_numpy(oracles.targets).T
+        self.first, *blocks = _multiplied_out(steps)
+        self.effects = targets if self.first is None else self.first[0] @ targets
+        self.rest: list[Layer] = []
+        for block in blocks:
+            width = len(self.rest[-1][1]) if self.rest else len(self.effects)
+            self.rest.append(block or (np.eye(width), np.zeros(width)))
+        self.target_sizes = np.abs(targets)
+        self.step_sizes = [(np.abs(w), np.abs(np.nan_to_num(b, neginf=0))) for w, b in filter(None, steps)]
+
+    def terms(self, row: int) -> float:
+        start, amounts = to_numpy(self.oracles.start[row]), to_numpy(self.oracles.amounts[row])
+        sizes = np.abs(np.nan_to_num(start, neginf=0)) + self.target_sizes @ np.abs(amounts)
+        for weight, bias in self.step_sizes:
+            sizes = weight @ sizes + bias
+        return float(sizes.max())
 
     def __getitem__(self, row: int) -> Network:
         start, own = to_numpy(self.oracles.start[row]), int(self.oracles.predictions[row])
@@ -65,7 +87,8 @@ class Networks:
         *hidden, (weight, bias) = (-self.effects * to_numpy(self.oracles.amounts[row]), start), *self.rest
         bias = bias - float(self.oracles.rounding[row]) * (np.arange(len(bias)) == own)  # so close is a tie
         possible = np.isfinite(bias)  # a class at minus infinity never wins
-        return Network((*hidden, (weight[possible], bias[possible])), int(possible[:own].sum()))
+        last = weight[possible], bias[possible]
+        return Network((*hidden, last), int(possible[:own].sum()), self.terms(row))
 
 
 def networks_of(oracles: Oracles) -> Networks | None:
@@ -74,17 +97,20 @@ def networks_of(oracles: Oracles) -> Networks | None:
     if not getattr(family, "affine_in_mask", False):
         return None
     if family.on_logits:
-        return Networks(family, None, [])
-    blocks = _affine_blocks(layers_of(family.head))
-    if blocks is None:
-        return None
-    layers, width = [], family.embeddings.shape[1]
-    for index, block in enumerate(blocks):
-        width = width if block is None else len(block[1])
-        if index:
-            layers.append(block or (np.eye(width), np.zeros(width)))
-    networks = Networks(family, blocks[0], layers)
-    return networks if _is_current(networks) else None
+        return Networks(family, [])
+    steps: list[Layer | None] = []
+    for step in layers_of(running_head(family)):
+        if (layer := _as_layer(step)) is None and not is_plain(step, nn.ReLU):
+            return None
+        steps.append(layer)
+    # Only the last bias may be infinite, to rule a class out.
+    numbers = [part for layer in filter(None, steps) for part in layer][: -1 if steps and steps[-1] else None]
+    return Networks(family, steps) if all(np.isfinite(part).all() for part in numbers) else None
+
+
+def running_head(family: Any) -> Any:
+    """The copy of the head that the oracles run. Its owner may have changed the original since."""
+    return family.forward.args[0]
 
 
 def network_of(oracle: Oracle) -> Network:
@@ -93,17 +119,15 @@ def network_of(oracle: Oracle) -> Network:
     return networks[oracle.row]
 
 
-def _affine_blocks(steps: list[Any]) -> list[Layer | None] | None:
-    """What lies between the ReLUs, each multiplied out. None stands for no step at all."""
+def _multiplied_out(steps: list[Layer | None]) -> list[Layer | None]:
+    """What lies between the ReLUs, each as one layer. None stands for no step at all."""
     blocks: list[Layer | None] = [None]
     for step in steps:
-        if is_plain(step, nn.ReLU):
+        if step is None:
             blocks.append(None)
-            continue
-        if (layer := _as_layer(step)) is None:
-            return None
-        before = blocks[-1]
-        blocks[-1] = layer if before is None else (layer[0] @ before[0], layer[0] @ before[1] + layer[1])
+        else:
+            before = blocks[-1]
+            blocks[-1] = step if before is None else (step[0] @ before[0], step[0] @ before[1] + step[1])
     return blocks
 
 
@@ -117,12 +141,3 @@ def _as_layer(step: Any) -> Layer | None:
         scale = values(step.weight, 1.0) / np.sqrt(values(step.running_var) + step.eps)
         return np.diag(scale), values(step.bias) - scale * values(step.running_mean)
     return None
-
-
-def _is_current(networks: Networks) -> bool:
-    """The oracles run a copy of the head, and its owner may have trained the original since."""
-    oracles = networks.oracles
-    erased = np.arange(oracles.n) % 3 < np.arange(4)[:, None]
-    expected, found = oracles.logits(np.zeros(4, int), ~erased), networks[0].logits(erased)
-    expected = expected[:, np.isfinite(expected[0])]
-    return found.shape == expected.shape and np.abs(found - expected).max() <= 1e-9 * np.abs(expected).max()

@@ -19,8 +19,8 @@ from conxp.errors import ConxpError
 from conxp.queries.asking import after_erasing, family_of, indices, require_count
 
 SAMPLES = 8192
-MOST_CELLS = 1 << 30
-"""Samples times concepts."""
+MOST_CELLS = 1 << 27
+"""Samples times concepts, which take a gigabyte as floats."""
 SHORTLIST = 4
 
 
@@ -154,7 +154,7 @@ def _lower_bound(successes: int, trials: int, risk: float) -> float:
 
 
 def _check(oracle: Oracle, samples: int, confidence: float, seed: int) -> None:
-    require_count("samples", samples, 1, MOST_CELLS // max(oracle.n, 64))
+    require_count("samples", samples, 1, max(SAMPLES, MOST_CELLS // max(oracle.n, 64)))
     require_count("seed", seed, 0)
     _require_share("confidence", confidence)
 

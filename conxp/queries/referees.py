@@ -64,19 +64,22 @@ def by_arithmetic(network: Network) -> Referee:
 def _by_cpsat(oracles: Oracles, row: int, network: Network, clock: Clock) -> Referee:
     from conxp.encodings import cpsat
 
+    def flips(erased: np.ndarray) -> bool:
+        return not oracles[row](~erased[None])[0]
+
     def can_flip(erasable: np.ndarray) -> bool | None:
         if erasable.sum() <= QUICKER_TRIED:
             return _try_subsets(oracles, row, erasable)
-        if _descends_to_a_flip(network, erasable):
+        if any(map(flips, _descents(network, erasable))):
             return True
-        verdict = cpsat.decide(network, erasable, clock.remaining)
+        verdict = cpsat.decide(network, erasable, clock.remaining, flips)
         return False if verdict.safe else None if verdict.flip is None else True
 
     return _one_by_one(can_flip, clock)
 
 
-def _descends_to_a_flip(network: Network, erasable: np.ndarray) -> bool:
-    """Towards each rival, from both ends, take the best single step until none helps."""
+def _descents(network: Network, erasable: np.ndarray) -> Iterator[np.ndarray]:
+    """Towards each rival, from both ends, take the best single step until none helps. Yields the flips."""
     steps = np.eye(network.n + 1, network.n, -1, dtype=bool)[np.append(True, erasable)]
     for rival in network.rivals:
         for erased in erasable, np.zeros_like(erasable):
@@ -84,10 +87,9 @@ def _descends_to_a_flip(network: Network, erasable: np.ndarray) -> bool:
                 logits = network.logits(erased ^ steps)
                 best = (logits[:, network.own] - logits[:, rival]).argmin()
                 if network.flips(erased := erased ^ steps[best]):
-                    return True
+                    yield erased
                 if not best:
                     break
-    return False
 
 
 def _one_by_one(can_flip: Callable[[np.ndarray], bool | None], clock: Clock) -> Referee:

@@ -49,13 +49,13 @@ def _two_outputs(family: HeadOracles, pair: list[int]) -> Any:
     """Where the head is of a type that the closed form or the prover knows, so is this one."""
     from torch import nn
 
-    from conxp.encodings.network import networks_of
+    from conxp.encodings.network import networks_of, running_head
     from conxp.oracles.logits import is_plain, layers_of
 
+    steps: list[Any] = layers_of(running_head(family))
     if family.affine is not None:
         hidden, (weight, bias) = [], family.affine
-    elif networks_of(family) is not None and is_plain(layers_of(family.head)[-1], nn.Linear):
-        steps: list[Any] = layers_of(family.head)
+    elif networks_of(family) is not None and steps and is_plain(steps[-1], nn.Linear):
         hidden, weight, bias = steps[:-1], steps[-1].weight, steps[-1].bias
     else:
         return lambda embeddings: family.forward(embeddings)[:, pair]
