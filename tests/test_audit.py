@@ -25,6 +25,7 @@ from conxp.engine import masks
 from conxp.engine.results import ASSUMED, KINDS, PROVED, TESTED, Explanations, Result
 from conxp.queries.auditing import REFUTED
 from conxp.queries.referees import NO, YES, by_arithmetic
+from conxp.queries.relaxation import relaxation_rate
 from conxp.queries.verification import TRUE, UNDECIDED
 
 
@@ -78,6 +79,18 @@ def test_algorithm_3_on_a_rate_that_is_known():
     expected = 1 - np.mean([i / 20 * (20 - i) / 19 for i in range(1, 11)])
     assert rates["axp"].low < expected < rates["axp"].high < rates["axp"].low + 0.04
     assert rates["axp"].checks == 30_000 and rates["cxp"] is None
+
+
+@pytest.mark.parametrize("single", [True, False])
+def test_algorithm_3s_interval_allows_for_images_that_differ(single):
+    # Erasing concept 0 flips every image. In half of them, erasing any other as well brings the answer back.
+    embeddings = np.ones((40, 12))
+    embeddings[:, 1:] = np.where(np.arange(40) % 2, -2, 0)[:, None]
+    embeddings = np.hstack([embeddings, -embeddings[:, 1:].sum(1, keepdims=True)])
+    head = linear_head(np.array([np.ones(13), np.zeros(13)]), np.array([0, 0.5]))
+    oracles, sets = conxp.head_oracles(embeddings, np.eye(12, 13), head), np.tile(np.arange(12) == 0, (50, 1))
+    rates = [relaxation_rate(oracles, "cxp", sets, single, seed) for seed in range(10)]
+    assert sum(rate.low < 0.5 < rate.high for rate in rates) >= 8
 
 
 @given(any_oracles)

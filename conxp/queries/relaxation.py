@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,7 +14,7 @@ from conxp.enumeration import is_explanation
 
 EXPLANATIONS, IMAGES, STEPS = 50, 5, 10
 """The paper's N, L and m."""
-FIRST_IMAGES = 64
+IMAGES_AT_ONCE = 16
 
 
 @dataclass(frozen=True)
@@ -66,19 +67,25 @@ def _images(
     wanted: int,
     assume_monotone: bool,
     rng: np.random.Generator,
-) -> list[list[int]]:
-    """For each set, images that it explains, drawn at random until there are enough or none is left."""
-    order, found = rng.permutation(len(oracles)), [[] for _ in sets]  # type: ignore[var-annotated]
-    for start in range(0, len(order), FIRST_IMAGES):
-        rows, short = (
-            order[start : start + FIRST_IMAGES],
-            [i for i, of in enumerate(found) if len(of) < wanted],
+) -> Iterator[list[int]]:
+    """For each set, images that it explains, in a random order of its own.
+
+    With one order for all, the sets would share a few images, and the interval would be far too narrow.
+    """
+    if not len(sets):
+        return
+    if not assume_monotone:
+        yield from (
+            rng.permutation(np.flatnonzero(of)).tolist() for of in is_explanation(oracles, sets, kind).T
         )
-        if not short:
-            break
-        some: Any = oracles if len(oracles) == 1 else oracles.take(rows)
-        for index, codes in zip(
-            short, is_explanation(some, sets[short], kind, assume_monotone).T, strict=True
-        ):
-            found[index] += rows[codes > 0].tolist()
-    return found
+        return
+    everyone = np.arange(len(oracles))
+    weak = oracles.kept_grid(everyone, sets) if kind == "axp" else ~oracles.kept_grid(everyone, ~sets)
+    for members, passed in zip(sets, weak.T, strict=True):
+        order, size = rng.permutation(np.flatnonzero(passed)), IMAGES_AT_ONCE
+        found: list[int] = []
+        while len(order) and len(found) < wanted:
+            rows, order, size = order[:size], order[size:], 2 * size
+            some: Any = oracles if len(oracles) == 1 else oracles.take(rows)
+            found += rows[is_explanation(some, members[None], kind, True)[:, 0] > 0].tolist()
+        yield found
