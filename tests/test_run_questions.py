@@ -1,6 +1,7 @@
 """`conxp query`, `conxp audit` and `conxp verify` on saved runs of a toy CLIP."""
 
 import json
+from collections import Counter
 from dataclasses import replace
 
 import numpy as np
@@ -13,7 +14,10 @@ from truth import brute_force
 
 import conxp
 from conxp.cli import main
+from conxp.encodings.smt import Z3Question
 from conxp.engine.results import Explanations
+from conxp.queries import verification
+from conxp.queries.referees import UNSURE
 
 
 @pytest.fixture(scope="module")
@@ -57,6 +61,29 @@ def test_verify_passes_a_true_run(cli, run):
     assert 0 < sum(b["by_z3"] for b in report["behaviors"]) <= 20
 
 
+def test_z3_proves_every_finding_on_every_image_that_it_covers(cli, run):
+    for behavior, found in zip(
+        run.behaviors, cli("verify", "--json", "--z3", 0)[1]["behaviors"], strict=True
+    ):
+        findings = behavior.axps + behavior.cxps
+        assert found["findings_by_z3"] == len(findings)
+        assert found["covers_by_z3"] == sum(finding.covered for finding in findings)
+    out = cli("verify", "--time-limit", 0, of=None)[1]
+    assert "in exact rationals, 0 of the" in out and "--time-limit stopped it" in out
+
+
+def test_z3_overrules_the_arithmetic_on_a_finding(run, monkeypatch):
+    monkeypatch.setattr(Z3Question, "can_flip", lambda *_: False)
+    assert any(behavior.false_findings for behavior in conxp.verify_run(run, z3=0))
+
+
+def test_an_undecided_finding_is_not_called_true(run, monkeypatch):
+    unsure = [lambda sets: np.full(len(sets), UNSURE)]
+    monkeypatch.setattr(verification, "referees", lambda oracles, _: ("subsets", unsure * len(oracles)))
+    for found in conxp.verify_run(run):
+        assert found.undecided_findings == found.findings == found.unconfirmed - found.undecided
+
+
 @pytest.mark.parametrize("kind", ["axp", "cxp"])
 @pytest.mark.parametrize("added", [True, False])
 def test_verify_catches_one_concept_removed_or_added(cli, run, richest, case, kind, added):
@@ -73,7 +100,13 @@ def test_verify_catches_one_concept_removed_or_added(cli, run, richest, case, ki
     assert "False: 1 of" in cli("verify", "--z3", 0, of=None)[1]
 
 
-@pytest.mark.parametrize("change", [{"covered": 61}, {"flipped": 61}, {"words": ["zebra"], "signs": [1]}])
+@pytest.mark.parametrize(
+    "change",
+    [
+        *({name: 61} for name in ("covered", "flipped", "corrected", "became")),
+        {"words": ["zebra"], "signs": [1]},
+    ],
+)
 def test_verify_catches_an_edited_finding(cli, tmp_path, change):
     cli("verify", "--z3", 0)
     (path,) = (tmp_path / "run").glob("*.json")
@@ -103,6 +136,14 @@ def test_audit_and_verify_agree_with_brute_force_on_a_single_pass_run(cli, run):
         assert not case.oracle(~np.isin(range(8), case.numbers(example["erased"]))[None])[0]
         assert example["becomes"] != found["predicted"]
     assert "and it becomes" in cli("audit", of=None)[1]
+    briefs = cli("audit", "--json", "--top", 0, of=None)[1]["behaviors"]
+    for behavior, entry, brief in zip(single.behaviors, entries, briefs, strict=True):
+        counts = Counter((found["kind"], *found["concepts"]) for found in entry["refuted"])
+        shown = [(finding.kind, *finding.signed_words) for finding in behavior.axps + behavior.cxps]
+        assert [((f["kind"], *f["concepts"]), f["false_for"]) for f in brief["refuted"]] == [
+            (finding, counts[finding]) for finding in shown if finding in counts
+        ]
+    assert any(brief["refuted"] for brief in briefs)
     code, report = cli("verify", "--json", "--z3", 4, of=None)
     assert code == 1 and sum(b["false"] for b in report["behaviors"]) == false
 
@@ -155,6 +196,7 @@ def test_exports_are_read_by_other_solvers(cli, case):
     [
         ("query 00.png", "Give more of the path"),
         ("query red/none.png", "has no image"),
+        ("query ~none.png", "has no image"),
         ("query red/00.png why", "must be one of"),
         ("query red/00.png make", "Name a class"),
         ("query red/00.png make blue", "There is no class"),

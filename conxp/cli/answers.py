@@ -47,7 +47,8 @@ def _smallest(answer: Answer) -> Iterator[str]:
         if best["status"] == "none":
             yield "  There is no such set (proved)."
         elif best["status"] == "unknown":
-            yield f"  None was found, nor ruled out. Any would cost at least {best['bound']:g}."
+            bound = f" Any would cost at least {best['bound']:g}." if best["bound"] else ""
+            yield f"  None was found, nor ruled out.{bound}"
         else:
             yield f"  {', '.join(best['concepts']) or 'the empty set'}"
             measure = "size" if best["cost"] == len(best["concepts"]) else "weight"
@@ -80,14 +81,17 @@ def _relevance(answer: Answer) -> Iterator[str]:
 def _attribution(answer: Answer) -> Iterator[str]:
     if answer["exact"]:
         yield f"Exact, over all {answer['axps']:,} AXps."
+    elif answer["axps"]:
+        found = f"the first {answer['axps']:,} AXps found ({answer['guarantee']})"
+        yield f"Not exact: over {found}, which favours short ones."
     else:
-        guarantee = f" ({answer['guarantee']})" * bool(answer["axps"])
-        yield f"Not exact: over the first {answer['axps']:,} AXps found{guarantee}, which favours short ones."
+        yield "No AXp was found in time. Raise --time-limit."
 
 
 def _probable(answer: Answer) -> Iterator[str]:
     found = answer["precision"]
-    low = f"{math.floor(1000 * found['low']) / 10:g}%"
+    scale = 10 ** max(3, min(len(f"{answer['delta']:f}".rstrip("0")) - 2, 6))  # as many digits as delta has
+    low = f"{100 * math.floor(scale * found['low']) / scale:g}%"
     how = (
         f"all {found['samples']:,} tried"
         if found["exact"]

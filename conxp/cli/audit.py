@@ -9,8 +9,7 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 from conxp.cli import options
-from conxp.cli.verify import FAULTS, KIND_NAMES
-from conxp.errors import ConxpError
+from conxp.cli.verify import FAULTS, KIND_NAMES, count_or_all
 
 MOST_WORDS = 10
 LEGEND = (
@@ -27,8 +26,12 @@ def command(
         str | None, Option(metavar="A,B", help="Erasers to audit. For one not the run's, it explains again.")
     ] = None,
     top: Annotated[
-        str, Option(metavar="N|all", help="False explanations of each kind to diagnose in each behaviour.")
-    ] = "2",
+        str,
+        Option(
+            metavar="N|all",
+            help="False explanations of each kind to diagnose in each behaviour, besides the run's findings.",
+        ),
+    ] = "1",
     time_limit: Annotated[
         float, Option(min=0, metavar="S", help="Seconds for each search of a behaviour.")
     ] = 3,
@@ -36,8 +39,7 @@ def command(
     json: options.Json = False,
 ) -> None:
     """Is the model monotone, and are the run's unproved explanations true?"""
-    if top.lower() != "all" and not top.isdecimal():
-        raise ConxpError(f"--top is a whole number or 'all', not {top!r}.")
+    most = count_or_all("--top", top)
     from rich.padding import Padding
 
     from conxp.cli.printing import console, print_json, text
@@ -45,9 +47,7 @@ def command(
     from conxp.pipeline.storage import load_run
 
     erasers = [name.strip().lower() for name in (eraser or "").split(",") if name.strip()]
-    entries = audit_run(
-        load_run(folder), erasers, time_limit, top=int(top) if top.isdecimal() else None, seed=seed
-    )
+    entries = audit_run(load_run(folder), erasers, time_limit, top=most, seed=seed)
     if json:
         print_json({"behaviors": entries})
         return
@@ -95,9 +95,11 @@ def _sentences(entry: dict[str, Any]) -> Iterator[tuple[int, str]]:
         }
         parts = [f"{counts[key]:,} {title}" for key, title in verdicts.items() if counts[key]]
         yield 2, f"{name}s: {', '.join(parts) or 'none'}."
-        for refuted in entry["refuted"]:
-            if refuted["kind"] == kind:
-                yield from _diagnosis(refuted)
+        diagnosed = [refuted for refuted in entry["refuted"] if refuted["kind"] == kind]
+        for refuted in diagnosed:
+            yield from _diagnosis(refuted)
+        if others := counts["refuted"] - len(diagnosed):
+            yield 4, f"--top N or --top all diagnoses the other {others:,}."
 
 
 def _rate(rate: dict[str, Any] | None) -> str:
@@ -105,7 +107,8 @@ def _rate(rate: dict[str, Any] | None) -> str:
 
 
 def _diagnosis(found: dict[str, Any]) -> Iterator[tuple[int, str]]:
-    yield 4, f"{found['image']}: {listed(found['concepts'])}"
+    share = f"false for {found['false_for']:,} of the {found['listed_for']:,} images that list it"
+    yield 4, f"{listed(found['concepts'])}: {share}. In {found['image']}:"
     if example := found["counterexample"]:
         keep = "Keep these, erase" if found["kind"] == "axp" else "Not minimal: erase just"
         yield 6, f"{keep} {listed(example['erased'])}, and it becomes {example['becomes']}."

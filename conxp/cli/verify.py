@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -21,6 +22,12 @@ FAULTS = {
     "no-flip": "erasing it does not change the answer",
     "not-minimal": "it is not minimal",
 }
+METHODS = {
+    "arithmetic": "arithmetic with a bound on its rounding, and each close call to Z3",
+    "every erasure": "the head itself, under every erasure, in float64. Z3 was not used",
+    "CP-SAT": "CP-SAT, or with few concepts to erase, to every erasure. Z3 was not used",
+    "subsets": "the head itself, wherever up to 16 concepts can be erased. Z3 was not used",
+}
 KIND_NAMES = {"axp": "AXp", "cxp": "CXp"}
 
 
@@ -28,9 +35,7 @@ def command(
     folder: Annotated[Path, Argument(metavar="RUN", help="A folder saved by explain --out.")],
     z3: Annotated[
         str,
-        Option(
-            "--z3", metavar="N|all", help="Explanations that Z3 proves from scratch, besides close calls."
-        ),
+        Option("--z3", metavar="N|all", help="Listed explanations that Z3 proves, besides the findings."),
     ] = "300",
     time_limit: Annotated[
         float | None,
@@ -42,9 +47,7 @@ def command(
 
     Exits with 1 if one is false, and with 3 if a proved one could be neither confirmed nor refuted.
     """
-    if z3.lower() != "all" and not z3.isdecimal():
-        raise ConxpError(f"--z3 is a whole number or 'all', not {z3!r}.")
-    quota = int(z3) if z3.isdecimal() else None
+    quota = count_or_all("--z3", z3)
     from conxp.cli.printing import print_json
     from conxp.pipeline.storage import load_run
     from conxp.pipeline.verify import verify_run
@@ -54,11 +57,42 @@ def command(
     false = any(behavior.false or behavior.false_findings for behavior in behaviors)
     status = FALSE if false else UNCONFIRMED * any(behavior.unconfirmed for behavior in behaviors)
     if json:
-        verified = not false and not any(behavior.undecided for behavior in behaviors)
+        verified = not false and not any(b.undecided or b.undecided_findings for b in behaviors)
         print_json({"verified": verified, "behaviors": [asdict(behavior) for behavior in behaviors]})
     else:
         _print(behaviors)
     raise Exit(status)
+
+
+def count_or_all(option: str, value: str) -> int | None:
+    if value.lower() != "all" and not value.isdecimal():
+        raise ConxpError(f"{option} is a whole number or 'all', not {value!r}.")
+    return int(value) if value.isdecimal() else None
+
+
+def _total(behaviors: list[VerifiedBehavior], *names: str) -> int:
+    return sum(getattr(behavior, name) for behavior in behaviors for name in names)
+
+
+def _how(behaviors: list[VerifiedBehavior]) -> Iterator[str]:
+    methods = dict.fromkeys(behavior.method for behavior in behaviors)
+    yield from (f"Every explanation and finding was put to {METHODS[method]}." for method in methods)
+    if linear := [behavior for behavior in behaviors if behavior.method == "arithmetic"]:
+        findings, covers, listed = (
+            f"{_total(linear, by_z3):,} of the {_total(linear, *names):,}"
+            for by_z3, *names in (
+                ("findings_by_z3", "findings"),
+                ("covers_by_z3", "covers"),
+                ("by_z3", "true", "false", "undecided"),
+            )
+        )
+        yield (
+            f"Z3 also proved, from scratch and in exact rationals, {findings} findings ({covers} true pairs "
+            f"of a finding and an image), and decided {listed} listed explanations."
+        )
+        if _total(linear, "covers_by_z3") < _total(linear, "covers"):
+            yield "--time-limit stopped it."
+    yield "Not checked: that no explanation is missing."
 
 
 def _print(behaviors: list[VerifiedBehavior]) -> None:
@@ -77,20 +111,24 @@ def _print(behaviors: list[VerifiedBehavior]) -> None:
         out.print(text(f"{example.image}: {claim} is false: {FAULTS[example.fault]}."))
     for finding in findings[:MOST_SHOWN]:
         out.print(text(finding))
-    true, false, undecided = (
-        sum(getattr(b, name) for b in behaviors) for name in ("true", "false", "undecided")
+    if examples or findings:
+        out.print()
+    for sentence in _how(behaviors):
+        out.print(sentence, style="dim")
+    false, undecided, open_findings = (
+        _total(behaviors, name) for name in ("false", "undecided", "undecided_findings")
     )
-    total = true + false + undecided
+    total = _total(behaviors, "true") + false + undecided
     if false or findings:
         out.print(
             f"False: {false:,} of {total:,} explanations, and {len(findings):,} findings.", style="bold red"
         )
         if any(example.guarantee != "proved" for example in examples):
             out.print("The run did not call all of them proved. `conxp audit` gives counterexamples.")
-    elif undecided:
+    elif undecided or open_findings:
         out.print(
-            f"None was refuted, but {undecided:,} of {total:,} explanations are undecided: no proof is "
-            "known for them, or --time-limit came first."
+            f"None was refuted, but {undecided:,} of {total:,} explanations and {open_findings:,} findings "
+            "are undecided: no proof is known for them, or --time-limit came first."
         )
     else:
         out.print(f"All {total:,} explanations are true, and so are the findings' counts.", style="bold")

@@ -2,18 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import asdict, replace
-from itertools import islice
 from typing import Any
 
 import numpy as np
 
-from conxp.engine.results import KINDS, Explanation, Kind
+from conxp.analysis.histograms import Finding, Histogram
+from conxp.engine import masks
+from conxp.engine.results import KINDS, Explanation
 from conxp.pipeline.case import Case
 from conxp.pipeline.run import ExplainedBehavior, Run
 from conxp.queries.asking import indices, require_count
-from conxp.queries.auditing import REFUTED, Audit, audit
+from conxp.queries.auditing import REFUTED, audit
 from conxp.queries.diagnosis import diagnose
 from conxp.queries.monotonicity import Violation
 from conxp.queries.relaxation import EXPLANATIONS
@@ -29,14 +30,15 @@ def audit_run(
     erasers: Sequence[str] = (),
     time_limit: float | None = None,
     *,
-    top: int | None = 2,
+    top: int | None = 1,
     seed: int = 0,
 ) -> list[dict[str, Any]]:
     """One entry, as JSON, for each eraser and behaviour.
 
     erasers: by default the run's own. For another, the images are explained again with the same words.
     time_limit: seconds for each search of a behaviour's audit.
-    top: how many refuted explanations of each kind to diagnose in each behaviour. None is all.
+    top: every refuted finding is diagnosed on one image, and then so many more refuted explanations of each
+        kind in each behaviour. None is all of them, on every image.
     """
     if top is not None:
         require_count("top", top, 0)
@@ -56,7 +58,8 @@ def _entry(
     run: Run, behavior: ExplainedBehavior, time_limit: float | None, top: int | None, seed: int
 ) -> dict[str, Any]:
     oracles, words = run.oracles(behavior), behavior.words
-    commonest = {kind: behavior.histogram(kind).members(EXPLANATIONS) for kind in KINDS}
+    histograms = {kind: behavior.histogram(kind) for kind in KINDS}
+    commonest = {kind: histograms[kind].members(EXPLANATIONS) for kind in KINDS}
     report = audit(oracles, behavior.results, time_limit, seed, top=commonest)
 
     def case(place: int) -> Case:
@@ -89,8 +92,11 @@ def _entry(
                 DIAGNOSIS_SECONDS if time_limit is None else min(DIAGNOSIS_SECONDS, time_limit),
                 report.counterexamples.get((place, position)) if kind == "axp" else None,
             )
+            | {"false_for": false_for, "listed_for": listed_for}
             for kind in KINDS
-            for place, position in islice(_refuted(behavior, report, kind), top)
+            for place, position, false_for, listed_for in _refuted(
+                histograms[kind], behavior.findings(kind), report.verdicts[kind], top
+            )
         ],
     }
 
@@ -106,15 +112,40 @@ def _violation(case: Case, pair: Violation) -> dict[str, Any]:
     }
 
 
-def _refuted(behavior: ExplainedBehavior, report: Audit, kind: Kind) -> Iterator[tuple[int, int]]:
-    """Shortest first, as those are the ones that people read."""
-    places, positions, sizes = [], [], []
-    for place, (verdicts, result) in enumerate(zip(report.verdicts[kind], behavior.results, strict=True)):
-        positions.append(np.flatnonzero(verdicts == REFUTED))
-        places.append(np.full(len(positions[-1]), place))
-        sizes.append(result.of(kind).sizes[positions[-1]])
-    order = np.argsort(np.concatenate(sizes), kind="stable")
-    return zip(np.concatenate(places)[order].tolist(), np.concatenate(positions)[order].tolist(), strict=True)
+def _refuted(
+    listed: Histogram, findings: Sequence[Finding], verdicts: Sequence[np.ndarray], top: int | None
+) -> list[list[int]]:
+    """The findings first, as those are what people read; then the commonest; then these on other images.
+
+    Each is an image's place, a position in its list, and for how many images the set is false and listed.
+    """
+    false = np.flatnonzero(np.concatenate(verdicts)[listed.entries] == REFUTED)
+    if not len(false):
+        return []
+    by_start = np.argsort(listed.starts)
+    owners = by_start[np.searchsorted(listed.starts[by_start], false, "right") - 1]
+    entries, ranks = listed.entries[false], np.full(len(listed), len(findings))
+    for rank, finding in enumerate(findings):
+        signs = np.zeros(listed.n, np.int8)
+        signs[list(finding.concepts)] = finding.signs
+        same = [
+            (bits == masks.pack(members[None])).all(1)
+            for bits, members in (
+                (listed.bits, np.isin(range(listed.n), finding.concepts)),
+                (listed.positive, signs > 0),
+                (listed.negative, signs < 0),
+            )
+        ]
+        ranks[np.all(same, 0)] = rank
+    order = np.lexsort((entries, owners, ranks[owners]))
+    again = np.diff(owners[order], prepend=-1) == 0
+    shown = int((ranks[owners[order[~again]]] < len(findings)).sum())
+    order = order[np.argsort(again, kind="stable")][: None if top is None else shown + top]
+    entries, sets = entries[order], owners[order]
+    starts = np.cumsum([0, *map(len, verdicts)])
+    places = np.searchsorted(starts, entries, "right") - 1
+    columns = places, entries - starts[places], np.bincount(owners)[sets], listed.counts[sets]
+    return np.transpose(columns).tolist()
 
 
 def _diagnosis(

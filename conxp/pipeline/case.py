@@ -117,7 +117,7 @@ def _find_row(run: Run, image: str | os.PathLike[str] | int) -> int:
         if not 0 <= image < len(images):
             raise ConxpError(f"The run's images are numbered from 0 to {len(images) - 1}, not {image}.")
         return int(image)
-    path = Path(image).expanduser()
+    path = Path(os.path.expanduser(image))
     if images.root and path.absolute().is_relative_to(images.root):
         inside = path.absolute().relative_to(images.root).as_posix()
         if inside in images.names:

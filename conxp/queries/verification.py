@@ -7,12 +7,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from conxp.encodings.network import networks_of
+from conxp.encodings.network import Networks, networks_of
 from conxp.engine.oracle import Oracles, by_family
 from conxp.engine.plan import Clock
 from conxp.engine.results import KINDS, Kind, Result
 from conxp.errors import ConxpError
-from conxp.queries.asking import require_one_each
+from conxp.queries.asking import require_count, require_one_each
 from conxp.queries.referees import NO, UNSURE, YES, Referee, by_z3, referees
 
 TRUE, NOT_WEAK, NOT_MINIMAL, UNDECIDED = range(4)
@@ -29,7 +29,9 @@ class Verification:
     shared: Mapping[Kind, np.ndarray]
     """The same, [N, M], for the sets that were put to every oracle."""
     by_z3: int
-    """How many explanations Z3 decided in full."""
+    """How many of the oracles' own explanations Z3 decided in full."""
+    shared_by_z3: Mapping[Kind, np.ndarray]
+    """bool[N, M]: where it did so for a shared set."""
 
     def count(self, *verdicts: int) -> int:
         return sum(int(np.isin(np.concatenate(self.verdicts[kind]), verdicts).sum()) for kind in KINDS)
@@ -50,6 +52,7 @@ def verify(
     *,
     z3: int | None = Z3_SAMPLE,
     shared: Mapping[Kind, np.ndarray] | None = None,
+    claimed: Mapping[Kind, np.ndarray] | None = None,
     seed: int = 0,
 ) -> Verification:
     """Decide every explanation anew, whatever its guarantee.
@@ -57,10 +60,13 @@ def verify(
     With a linear head, arithmetic with bounds on its rounding decides each, and Z3 every close call. Z3 also
     decides `z3` explanations (None for all) from scratch, which takes a thousand times as long for each.
     `time_limit` is for that, and for heads that need a solver or subsets. `shared` holds further sets,
-    bool[M, n] of each kind, to judge on every oracle.
+    bool[M, n] of each kind, to judge on every oracle. Z3 proves those first, wherever they are found true
+    and `claimed`, bool[N, M] of each kind, says that they matter.
     """
     if not isinstance(oracles, Oracles):
         raise ConxpError("verify takes the oracles of one head_oracles call, or a slice of them.")
+    if z3 is not None:
+        require_count("z3", z3, 0)
     require_one_each(by_family(oracles), results)
     shared = shared or dict.fromkeys(KINDS, np.zeros((0, oracles.n), bool))
     clock = Clock(time_limit)
@@ -73,10 +79,22 @@ def verify(
             judged = judge(referee, kind, np.concatenate([own, shared[kind]]))
             verdicts[kind].append(judged[: len(own)])
             on_all[kind][row] = judged[len(own) :]
-    decided = (
-        _ask_z3(oracles, results, verdicts, z3, Clock(time_limit), seed) if method == "arithmetic" else 0
-    )
-    return Verification(method, verdicts, on_all, decided)
+    done, decided = {kind: np.zeros(on_all[kind].shape, bool) for kind in KINDS}, 0
+    if method == "arithmetic":
+        networks, clock = networks_of(oracles), Clock(time_limit)
+        assert networks is not None
+        wanted = {kind: (on_all[kind] == TRUE) & (claimed[kind] if claimed else False) for kind in KINDS}
+        for row in _every_set_first(np.hstack([wanted[kind] for kind in KINDS])):
+            if not clock.remaining:
+                break
+            referee = by_z3(networks[row], clock)
+            for kind in KINDS:
+                chosen = np.flatnonzero(wanted[kind][row])
+                done[kind][row, _second_opinion(referee, kind, shared[kind], chosen, on_all[kind][row])] = (
+                    True
+                )
+        decided = _ask_z3(networks, results, verdicts, z3, clock, seed)
+    return Verification(method, verdicts, on_all, decided, done)
 
 
 def judge(can_flip: Referee, kind: Kind, sets: np.ndarray) -> np.ndarray:
@@ -96,8 +114,24 @@ def judge(can_flip: Referee, kind: Kind, sets: np.ndarray) -> np.ndarray:
     return verdicts
 
 
+def _every_set_first(wanted: np.ndarray) -> list[int]:
+    """The rows of bool[N, M] that hold anything, starting with a few that between them hold every column."""
+    firsts = wanted.argmax(0)[wanted.any(0)]
+    return list(dict.fromkeys([*firsts.tolist(), *np.flatnonzero(wanted.any(1)).tolist()]))
+
+
+def _second_opinion(
+    referee: Referee, kind: Kind, sets: np.ndarray, chosen: np.ndarray, verdicts: np.ndarray
+) -> np.ndarray:
+    """Amend the chosen sets' verdicts, and return those that the referee decided."""
+    second = judge(referee, kind, sets[chosen])
+    chosen, second = chosen[second != UNDECIDED], second[second != UNDECIDED]
+    verdicts[chosen] = np.maximum(verdicts[chosen], second)  # one voice against is enough
+    return chosen
+
+
 def _ask_z3(
-    oracles: Oracles,
+    networks: Networks,
     results: Sequence[Result],
     verdicts: Mapping[Kind, list[np.ndarray]],
     quota: int | None,
@@ -105,12 +139,10 @@ def _ask_z3(
     seed: int,
 ) -> int:
     """Images in random order, those with a false explanation first; of each, the false and the shortest."""
-    networks, decided = networks_of(oracles), 0
-    assert networks is not None
-    order = np.random.default_rng(seed).permutation(len(oracles)).tolist()
+    order, decided = np.random.default_rng(seed).permutation(len(results)).tolist(), 0
     order.sort(key=lambda row: not any(verdicts[kind][row].any() for kind in KINDS))
     sample = quota is not None and quota < sum(len(result.axps) + len(result.cxps) for result in results)
-    per_kind = max(Z3_PER_KIND, (quota or 0) // len(oracles)) if sample else None
+    per_kind = max(Z3_PER_KIND, (quota or 0) // len(results)) if sample else None
     for row in order:
         if decided == quota or not clock.remaining:
             break
@@ -120,8 +152,5 @@ def _ask_z3(
             chosen = np.argsort(earlier == TRUE, kind="stable")[:per_kind][
                 : None if quota is None else quota - decided
             ]
-            second = judge(referee, kind, results[row].of(kind).masks()[chosen])
-            chosen, second = chosen[second != UNDECIDED], second[second != UNDECIDED]
-            earlier[chosen] = np.maximum(earlier[chosen], second)  # one voice against is enough
-            decided += len(chosen)
+            decided += len(_second_opinion(referee, kind, results[row].of(kind).masks(), chosen, earlier))
     return decided
