@@ -12,6 +12,7 @@ from truth import (
     brute_force,
     every_mask,
     linear_families,
+    linear_head,
     listed,
     monotone_oracles,
     relu_families,
@@ -176,3 +177,15 @@ def test_unsatisfiable_formulas_give_their_known_answers(data, strategy):
         )
         oracle = conxp.FunctionOracle(unsatisfiable, n)
         assert listed(conxp.explain(oracle, limit=None, strategy=strategy, assume_monotone=True)) == expected
+
+
+@pytest.mark.parametrize("strategy", ["maximal", "minimal"])
+@pytest.mark.parametrize("graded", [False, True])
+def test_long_explanations_equal_the_closed_forms(strategy, graded):
+    """Long enough that shrinking settles most members in one batch."""
+    weight = np.array([[0.0] * 26, [-1.0] * 13 + [0] * 13, [0] * 13 + [-1.0] * 13])
+    oracle = conxp.head_oracles(np.ones((1, 26)), np.eye(26), linear_head(weight, np.array([0, 11.0, 1])))[0]
+    question = conxp.monotone(oracle) if graded else conxp.FunctionOracle(conxp.monotone(oracle), 26)
+    result = conxp.explain(question, limit=None, strategy=strategy, assume_monotone=True)
+    assert listed(result) == listed(conxp.explain(oracle, limit=None))
+    assert {*result.axps.sizes} == {14} and {*result.cxps.sizes} == {2, 12}

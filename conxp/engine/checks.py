@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 from functools import lru_cache, partial
-from itertools import compress
 
 import numpy as np
 
-from conxp.engine import lockstep, masks
+from conxp.engine import masks
 from conxp.engine.findings import Findings
 from conxp.engine.lockstep import Task
 from conxp.engine.oracle import Oracles
@@ -93,10 +92,13 @@ class Checks:
         for other in self.found.of(OTHER[kind]):
             if (shared := other & whole).bit_count() == 1:
                 needed |= shared
+        # An AXp's member is needed if erasing it too flips, and a CXp's if sparing it does not.
+        erased = self.everything ^ whole if kind == "axp" else whole
         members = [member for member in members if not member & needed]
-        trials = masks.unpack(masks.from_ints([whole ^ member for member in members], self.n), self.n)
-        kept = yield from lockstep.kept(trials if kind == "axp" else ~trials)
-        return needed | sum(compress(members, (kept != (kind == "axp")).tolist()))
+        unknown = [erased ^ member for member in members if erased ^ member not in self.answers]
+        if unknown:
+            self.answers.update(zip(unknown, (yield unknown), strict=True))
+        return needed | sum(member for member in members if self.answers[erased ^ member] == (kind == "axp"))
 
     def _add(self, kind: Kind, members: int, minimal: bool) -> Task[int]:
         if not minimal:

@@ -3,6 +3,7 @@
 Each algorithm is written for one image, as a generator that yields its questions:
 
 - an int, the concepts to erase, is answered with whether that flips the prediction;
+- a list of such ints is answered with a list;
 - bool[B, n] masks are answered with their margins.
 """
 
@@ -20,7 +21,7 @@ from conxp.engine.oracle import Oracles
 from conxp.engine.plan import Clock
 
 T = TypeVar("T")
-Task = Generator[int | np.ndarray, Any, T]
+Task = Generator[int | list[int] | np.ndarray, Any, T]
 
 BATCH_SECONDS = 0.2
 """A pass cannot be interrupted, so passes are sized to about this long and the clock is read between them."""
@@ -89,7 +90,7 @@ def rounds(meter: Meter, tasks: Iterable[tuple[int, Task[Any]]], width: int) -> 
             answered += [(job, None) for job in islice(waiting, width - len(answered))]
             if not answered:
                 return
-        single_jobs, singles, block_jobs, blocks = [], [], [], []
+        single_jobs, singles, list_jobs, lists, block_jobs, blocks = [], [], [], [], [], []
         for job, answer in answered:
             try:
                 question = job[1].send(answer)
@@ -98,17 +99,27 @@ def rounds(meter: Meter, tasks: Iterable[tuple[int, Task[Any]]], width: int) -> 
             if isinstance(question, int):
                 single_jobs.append(job)
                 singles.append(question)
+            elif isinstance(question, list):
+                list_jobs.append(job)
+                lists.append(question)
             else:
                 block_jobs.append(job)
                 blocks.append(question)
         yield
         answered = []
-        if len(singles) == 1:
+        if len(singles) == 1 and not lists:
             answered.append((single_jobs[0], meter.flips(single_jobs[0][0], singles[0])))
-        elif singles:
-            rows = np.array([row for row, _ in single_jobs])
+        elif singles or lists:
+            owners = [row for row, _ in single_jobs]
+            for (row, _), erasures in zip(list_jobs, lists, strict=True):
+                owners += [row] * len(erasures)
+                singles += erasures
             masks = sets.unpack(~sets.from_ints(singles, oracles.n), oracles.n)
-            answered += zip(single_jobs, (~meter.ask(oracles.kept, rows, masks)).tolist(), strict=True)
+            flips = iter((~meter.ask(oracles.kept, np.array(owners), masks)).tolist())
+            answered += zip(single_jobs, flips, strict=False)
+            answered += [
+                (job, list(islice(flips, len(asked)))) for job, asked in zip(list_jobs, lists, strict=True)
+            ]
         if blocks:
             lengths = [len(block) for block in blocks]
             rows = np.repeat([row for row, _ in block_jobs], lengths)

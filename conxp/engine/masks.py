@@ -52,7 +52,7 @@ def to_mask(members: int, n: int) -> np.ndarray:
 
 def indices(members: int) -> list[int]:
     """The concepts of an int, in ascending order."""
-    if members.bit_count() > 24:
+    if members.bit_count() > 12:
         return to_mask(members, members.bit_length()).nonzero()[0].tolist()
     found = []
     while members:

@@ -38,7 +38,8 @@ class Oracles(Sequence["Oracle"]):
 
     def kept(self, rows: np.ndarray, masks: np.ndarray) -> np.ndarray:
         """int[B] and bool[B, n] to bool[B]."""
-        return self.margins(rows, masks).min(1) > 0
+        margins = self.margins(rows, masks)
+        return (margins[:, 0] if margins.shape[1] == 1 else margins.min(1)) > 0
 
     def kept_grid(self, rows: np.ndarray, masks: np.ndarray) -> np.ndarray:
         """Every row under every mask: bool[len(rows), B]."""
