@@ -23,6 +23,7 @@ class Cell:
     halves: tuple[Listed, Listed]
     """Disjoint, and neither has seen the other's explanations."""
     seconds: float
+    """For each image reached."""
     reached: np.ndarray
     """bool[N]: the enumerator began on this image before its time ran out."""
 
@@ -61,10 +62,12 @@ def enumerate_cells(run: Run, behavior: Behavior) -> tuple[HeadOracles, dict[str
         reached = np.array(
             [result.stopped != "time" or bool(result.calls or result.cxps) for result in results]
         )
-        cells[method] = Cell(listed(everyone, results), (first, second), seconds, reached)
+        cells[method] = Cell(
+            listed(everyone, results), (first, second), seconds / max(reached.sum(), 1), reached
+        )
     seeds, started = cells["xpenum"], time.perf_counter()
     whole = saturated(seeds.whole, everyone)
-    seconds = seeds.seconds + time.perf_counter() - started
+    seconds = seeds.seconds + (time.perf_counter() - started) / max(seeds.reached.sum(), 1)
     first, second = map(saturated, seeds.halves, sides)
     cells = {
         "xpenum": seeds,

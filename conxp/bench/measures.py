@@ -59,7 +59,7 @@ def _counts(cell: Cell, kind: Kind) -> dict[str, Any]:
         "images": len(results),
         "reached": len(reached),
         "timed_out": cell.timed_out,
-        "seconds_per_image": cell.seconds / max(len(reached), 1),
+        "seconds_per_image": cell.seconds,
         "mean": counts.mean(),
         "std": counts.std(),
     }
