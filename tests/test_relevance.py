@@ -31,6 +31,7 @@ def server(tmp_path, monkeypatch):
             server.requests.append((self.path, str(self.headers), body))
             self.send_response(server.status)
             self.send_header("Content-Type", "application/json")
+            self.send_header("Location", "/elsewhere")
             self.end_headers()
             self.wfile.write(json.dumps({"choices": [{"message": {"content": server.reply}}]}).encode())
 
@@ -100,3 +101,39 @@ def test_a_doubtful_file_is_refused(run, tmp_path, rows, message):
     (tmp_path / "words.csv").write_text(f"concept,relevant,behavior\n{rows}\n")
     with pytest.raises(ConxpError, match=message):
         conxp.analyze(run, "cat").plausibility(tmp_path / "words.csv")
+
+
+def test_only_the_named_address_hears_anything(run, server, monkeypatch):
+    """The proxy is the same server, which would be asked for the whole address and not a path."""
+    monkeypatch.delenv("NO_PROXY")
+    monkeypatch.delenv("no_proxy", raising=False)
+    for name in "HTTP_PROXY", "http_proxy":
+        monkeypatch.setenv(name, f"http://127.0.0.1:{server.server_port}")
+    monkeypatch.setenv("OPENAI_CUSTOM_HEADERS", "X-Key: meant-for-another\nAuthorization: meant-for-another")
+    monkeypatch.setenv("CONXP_LLM_KEY", "ours")
+    server.reply = '{"snout": true}'
+    server.model.relevance(run.behaviors[0], ["snout"])
+    ((path, headers, _),) = server.requests
+    assert path == "/v1/chat/completions" and "Bearer ours" in headers and "meant-for-another" not in headers
+
+    server.status = 307
+    with pytest.raises(ConxpError, match="gave no answer"):
+        server.model.relevance(run.behaviors[0], ["sofa"])
+    assert len(server.requests) == 2
+
+
+@pytest.mark.parametrize("address", ["http://", "http://127.0.0.1:port/v1", "http://[::1/v1", "localhost:1"])
+def test_a_malformed_address_is_refused(address):
+    with pytest.raises(ConxpError, match="http://"):
+        conxp.LanguageModel(address, "judge")
+
+
+def test_a_mapping_is_read_like_a_file(run):
+    analysis = conxp.analyze(run, "cat", "dog")
+    expected = analysis.validity({"leash": False, "snout": True})
+    assert analysis.validity({"Leash": "no", "snout": 1.0, "sofa": float("nan"), "rust": None}).equals(
+        expected
+    )
+    for labels, message in ({"leash": "maybe"}, "maybe"), ({"pizza": True}, "none of"), (None, "a mapping"):
+        with pytest.raises(ConxpError, match=message):
+            analysis.plausibility(labels)

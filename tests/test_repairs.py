@@ -15,7 +15,7 @@ import conxp
 from conxp import ConxpError
 from conxp.analysis import optimisation
 from conxp.analysis.optimisation import most_changing, smallest_sufficient
-from conxp.pipeline.halves import explain_halves
+from conxp.pipeline.halves import explain_halves, explain_mixture
 from conxp.pipeline.holdout import hold_out
 
 families = st.one_of(linear_families(7, images=12), relu_families(6, images=8))
@@ -176,3 +176,38 @@ def test_a_behaviour_may_be_a_predicate_a_mask_or_an_unexplained_cell(run):
     assert conxp.analyze(replace(run, behaviors=()), "cat", "dog").histogram().equals(expected)
     with pytest.raises(ConxpError, match="no images"):
         conxp.analyze(run, lambda image: False)
+
+
+def test_a_behaviour_that_is_part_of_a_cell_has_the_reports_split(run):
+    """As the behaviours of a --paper run are."""
+    part = run.explain(run.behavior("cat", "dog").rows[::2])
+    run = replace(run, behaviors=(part,))
+    held = hold_out(run).held
+    assert (conxp.analyze(run).holdout.held == held).all() and abs(2 * held[part.rows].sum() - len(part)) <= 1
+
+
+@pytest.mark.parametrize("options", [{}, {"eraser": "leace"}, {"method": "xpsatenum"}])
+def test_a_mixture_is_the_same_whether_or_not_the_run_has_its_parts(options):
+    run = made_up_run(count=90, limit=4, **options)
+    parts = [run.behaviors[0], run.behavior_of(np.arange(0, 90, 4))]
+    one, other = (explain_mixture(each, parts)[0] for each in (run, replace(run, behaviors=())))
+    assert [(r.axps, r.cxps) for r in one.results] == [(r.axps, r.cxps) for r in other.results]
+
+
+@pytest.mark.filterwarnings("ignore::FutureWarning")
+def test_an_exported_repair_takes_any_batch_size(run):
+    head, features = conxp.analyze(run, "cat", "dog").repair().head(), torch.tensor(run.subject.features)
+    assert torch.equal(torch.jit.trace(head, features[:2])(features), head(features))
+
+
+def test_slips_in_the_arguments_are_named(run):
+    analysis = conxp.analyze(run, "cat")
+    for slip, message in (
+        (lambda: analysis.histogram(top=-1), "top must"),
+        (lambda: analysis.generalizability(limt=3), "limt"),
+        (lambda: analysis.smallest_sufficient("most"), "share must"),
+        (lambda: conxp.analyze(run, analysis.behavior, "dog"), "goes with a label"),
+    ):
+        with pytest.raises(ConxpError, match=message):
+            slip()
+    assert analysis.mixed_coverage(run.behavior("dog")).equals(analysis.mixed_coverage([run.behavior("dog")]))

@@ -8,13 +8,13 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from made_up import WORDS, made_up_run
+from made_up import CLASSES, WORDS, made_up_run
 
 import conxp
 from conxp import ConxpError
 from conxp.cli import main
 from conxp.report import plots
-from conxp.report.wording import share
+from conxp.report.wording import percent, share
 
 SCRIPT = "<script>document.title='ran'</script>"
 HOSTILE_CLASSES = ("=1+1", SCRIPT, '"><img src=x onerror=alert(1)>' + "w" * 90)
@@ -229,3 +229,44 @@ def test_only_conxps_tables_can_be_plotted(run):
 def test_a_share_is_never_rounded_to_all_or_none():
     shown = [share(*counts) for counts in ((3, 4), (1, 1000), (999, 1000), (20, 20))]
     assert shown == ["3 of 4", "<1% (1 of 1,000)", "99% (999 of 1,000)", "100% (20 of 20)"]
+
+
+def test_the_accuracy_is_never_rounded_to_all():
+    assert [percent(count, 10_000, 1) for count in (1, 7806, 9999)] == ["<0.1%", "78.1%", "99.9%"]
+
+
+def text_of(run):
+    return " ".join(re.sub(r"<style>.*</style>|<[^>]*>", "", conxp.report_html(run), flags=re.S).split())
+
+
+def test_each_single_image_is_told_with_the_class_that_results():
+    run = made_up_run(count=30)
+    features, weight = run.subject.features, run.subject.head.weight.numpy()
+    expected = []
+    for behavior in run.behaviors:
+        for row, result in zip(behavior.rows, behavior.results, strict=True):
+            if result.outcome == "explained":
+                erased = np.isin(range(8), result.cxps[0].concepts)
+                expected.append(
+                    CLASSES[(weight @ np.where(erased, features.mean(0), features[row])).argmax()]
+                )
+    assert re.findall(r"changes the answer to (\w+) proved", text_of(run)) == expected != []
+
+
+def test_the_overlap_of_the_halves_is_the_analysis_own(run):
+    expected = []
+    for behavior in run.behaviors:
+        if len(behavior) >= 20:
+            frame = conxp.analyze(run, behavior).generalizability(limit=20).query("k == 5").set_index("kind")
+            expected.append(
+                tuple(map(str, frame.loc[["cxp", "axp"], ["shared", "union"]].to_numpy().ravel()))
+            )
+    assert re.findall(r"both have (\d+) of (\d+) CXps? and (\d+) of (\d+)", text_of(run)) == expected != []
+
+
+def test_a_count_of_sufficiency_is_exact_or_called_a_lower_bound():
+    """Coverage leaves out the images for which a part of the set is enough."""
+    for eraser, exact in ("ortho", True), ("leace", False):
+        opening, rest = text_of(made_up_run(count=150, eraser=eraser)).split("Confusion matrix")
+        assert set(re.findall(r"is enough for (at least )?\d", opening)) == {"at least "}
+        assert set(re.findall(r"is enough for (at least )?\d", rest)) == {"" if exact else "at least "}

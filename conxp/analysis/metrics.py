@@ -7,16 +7,15 @@ limit. Except in the histogram, an empty explanation does not count as explainin
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
-from numbers import Integral
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from conxp.analysis.frames import table
 from conxp.analysis.max_cover import exact_cover, greedy_cover
-from conxp.analysis.tally import Explained, tally
+from conxp.analysis.tally import Explained, require_count, tally
 from conxp.engine.plan import Clock
-from conxp.engine.results import GUARANTEES, KINDS
+from conxp.engine.results import GUARANTEES, KINDS, Kind
 from conxp.errors import ConxpError
 
 if TYPE_CHECKING:
@@ -67,7 +66,7 @@ def time_per_image(behavior: Explained) -> DataFrame:
     return table("time_per_image", ("seconds", "calls", "engine"), rows)
 
 
-def top_overlap(first: Explained, second: Explained, k: int) -> Iterator[tuple[str, int, int, int]]:
+def top_overlap(first: Explained, second: Explained, k: int) -> Iterator[tuple[Kind, int, int, int]]:
     """For each kind and K up to `k`: how many explanations are among the top K of both, and of either."""
     if tuple(first.words) != tuple(second.words):
         raise ConxpError("The two halves have different vocabularies. Explain both in the same words.")
@@ -154,8 +153,3 @@ def mixed_coverage(
             rows.append((kind, rank, name, count, images, count / images, names[part], share))
     titles = "kind", "rank", "explanation", "covered", "images", "coverage", "best_part", "best_part_coverage"
     return table("mixed_coverage", titles, rows)
-
-
-def require_count(name: str, value: object) -> None:
-    if not isinstance(value, Integral) or int(value) < 1:
-        raise ConxpError(f"{name} must be a whole number above 0, not {value!r}.")

@@ -13,8 +13,8 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from conxp.analysis.metrics import require_count
 from conxp.analysis.subsets import affordable, count_kept, kept_after, score_subsets
+from conxp.analysis.tally import require_count
 from conxp.engine import masks
 from conxp.engine.plan import MAX_TABLE, Clock
 from conxp.engine.results import GUARANTEES, Guarantee, Result
@@ -49,7 +49,7 @@ def smallest_sufficient(
     With no closed form, every mask is tried up to 16 concepts. Past that, or if `time_limit` is 0, the set is
     built from the AXps in `results`, and has their guarantee.
     """
-    if not 0 < share <= 1:
+    if not (isinstance(share, int | float | np.floating) and 0 < share <= 1):
         raise ConxpError(f"share must be above 0 and at most 1, not {share!r}.")
     clock, rows = Clock(time_limit), np.arange(len(oracles))
     needed = math.ceil(share * len(rows) - 1e-9)

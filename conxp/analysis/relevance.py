@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import json
 import os
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
+from urllib.parse import urlsplit
 
 from conxp.analysis.behaviors import Behavior
 from conxp.errors import ConxpError
@@ -21,9 +23,11 @@ COLUMNS = {
 ANSWERS = {
     **dict.fromkeys(("yes", "y", "true", "1", "relevant"), True),
     **dict.fromkeys(("no", "n", "false", "0", "irrelevant", "not relevant"), False),
-    **dict.fromkeys(("", "?", "unknown", "n/a", "na"), None),
+    **dict.fromkeys(("", "?", "unknown", "n/a", "na", "<na>", "nan", "none"), None),
 }
 KEY_VARIABLE = "CONXP_LLM_KEY"
+THIS_MACHINE = re.compile(r"(.+\.)?localhost\.?|127(\.\d+){3}|0\.0\.0\.0|::1")
+HEADERS = {"host", "accept", "accept-encoding", "content-type", "content-length", "user-agent"}
 WORDS_PER_REQUEST = 100
 PROMPT = """\
 An image classifier is being reviewed. The images in question: {situation}
@@ -72,6 +76,14 @@ def read_relevance(
     return Relevance(merged, "from a file")
 
 
+def given_relevance(answers: Mapping[str, Any]) -> Relevance:
+    """Each answer is read as a file's would be, since "no" and NaN are both true to Python."""
+    for word, answer in answers.items():
+        if _answer(str(answer)) not in ANSWERS:
+            raise ConxpError(f"The relevance of {word!r} must be True, False or None, not {answer!r}.")
+    return Relevance(_labels(dict(answers), None), "given")
+
+
 def _answer(text: str) -> str:
     """In lower case, with 1.0 as 1. `fold` would also make a yes of -1."""
     try:
@@ -96,7 +108,7 @@ class LanguageModel:
     """By default CONXP_LLM_KEY. OPENAI_API_KEY is never read, as the address may be anyone's."""
 
     def __post_init__(self) -> None:
-        if not str(self.address).startswith(("http://", "https://")) or not self.name:
+        if not _host(self.address) or not self.name:
             raise ConxpError(
                 "A language model needs its name and an address that starts with http:// or https://, "
                 "such as http://localhost:11434/v1."
@@ -129,10 +141,22 @@ class LanguageModel:
         except ImportError as error:
             raise ConxpError("Asking a language model needs its client: pip install 'conxp[llm]'.") from error
         key = self.key or os.environ.get(KEY_VARIABLE) or "none"
-        private: Any = dict.fromkeys(("OpenAI-Organization", "OpenAI-Project"), openai.Omit())
+
+        def strip(request: Any) -> None:
+            """The client adds headers from OPENAI_* variables, which are meant for another address."""
+            for name in set(request.headers) - HEADERS:
+                del request.headers[name]
+            request.headers["authorization"] = f"Bearer {key}"
+
+        # A proxy or a redirect would take the words somewhere that the user did not name.
+        transport = openai.DefaultHttpxClient(
+            trust_env=not THIS_MACHINE.fullmatch(_host(self.address)),
+            follow_redirects=False,
+            event_hooks={"request": [strip]},
+        )
         try:
             with openai.OpenAI(
-                base_url=self.address, api_key=key, default_headers=private, timeout=300
+                base_url=self.address, api_key=key, http_client=transport, timeout=300
             ) as client:
                 reply = client.chat.completions.create(
                     model=self.name, messages=[{"role": "user", "content": prompt}]
@@ -143,6 +167,16 @@ class LanguageModel:
                 f"{self.address} gave no answer ({str(error)[:200]}). Check the address, the model's name "
                 f"and the key in {KEY_VARIABLE}."
             ) from error
+
+
+def _host(address: str) -> str:
+    """Empty unless it is a well-formed web address."""
+    try:
+        parts = urlsplit(str(address))
+        valid = parts.scheme in ("http", "https") and parts.port != 0 and str(address).isprintable()
+        return (parts.hostname or "") * valid
+    except ValueError:
+        return ""
 
 
 def _question(behavior: Behavior) -> dict[str, str]:

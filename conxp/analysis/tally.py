@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from numbers import Integral
 from typing import TYPE_CHECKING, Protocol
 
 import numpy as np
@@ -11,6 +12,7 @@ import numpy as np
 from conxp.analysis.histograms import SIGN_MARKS, histogram
 from conxp.engine import masks
 from conxp.engine.results import Kind, Result
+from conxp.errors import ConxpError
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
@@ -68,10 +70,17 @@ class Tally:
         return [", ".join(words[start:end]) or EMPTY for start, end in zip([0, *ends], ends, strict=False)]
 
 
+def require_count(name: str, value: object) -> None:
+    if not isinstance(value, Integral) or int(value) < 1:
+        raise ConxpError(f"{name} must be a whole number above 0, not {value!r}.")
+
+
 def tally(behavior: Explained, kind: Kind, top: int | None = None, empty: bool = False) -> Tally:
     """The empty explanation names no concept, so it counts only with `empty`."""
     from scipy.sparse import csr_array
 
+    if top is not None:
+        require_count("top", top)
     found = [result.of(kind) for result in behavior.results]
     listed = histogram(behavior.results, behavior.signs, kind)
     chosen = np.flatnonzero(listed.bits.any(1) | empty)[:top]

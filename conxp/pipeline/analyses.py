@@ -16,15 +16,16 @@ from conxp.analysis.behaviors import Behavior, select_behaviors
 from conxp.analysis.frames import table
 from conxp.analysis.histograms import Finding
 from conxp.analysis.plausibility import plausibility, validity
-from conxp.analysis.relevance import LanguageModel, Relevance, read_relevance
+from conxp.analysis.relevance import LanguageModel, Relevance, given_relevance, read_relevance
 from conxp.analysis.repairs import AIMS, Aim
+from conxp.analysis.tally import require_count
 from conxp.errors import ConxpError, require_choice
 from conxp.pipeline.halves import explain_halves, explain_mixture
 from conxp.pipeline.holdout import Holdout, hold_out
 from conxp.pipeline.repairs import Repair, Repairer, is_mistake
 from conxp.pipeline.run import ExplainedBehavior, Rows, Run
 from conxp.pipeline.specificity import Outside
-from conxp.pipeline.threads import light_work
+from conxp.pipeline.threads import background, light_work
 from conxp.vision.classes import find_class
 from conxp.vision.progress import note, printable
 from conxp.vision.textfiles import fold
@@ -63,6 +64,8 @@ def analyze(
         raise ConxpError(f"Choose a behaviour by its label and its prediction. The run has: {names}.")
     if behavior is None or isinstance(behavior, str):
         behavior = _cell(run, behavior, predicted)
+    elif predicted is not None:
+        raise ConxpError("`predicted` goes with a label. A behaviour, a mask or a predicate stands alone.")
     elif callable(behavior):
         behavior = np.array([bool(behavior(example)) for example in _examples(run)])
     if not isinstance(behavior, ExplainedBehavior):
@@ -109,11 +112,8 @@ class Analysis:
 
     @cached_property
     def holdout(self) -> Holdout:
-        """For a cell of the confusion matrix this is the report's split, whatever else is analysed."""
-        subject, rows = self.run.subject, self.behavior.rows
-        cell = subject.images.held_out & (subject.labels == subject.labels[rows[0]])
-        cell &= subject.predictions == subject.predictions[rows[0]]
-        return hold_out(self.run, *[self.behavior] * (not np.array_equal(np.flatnonzero(cell), rows)))
+        """For a cell of the confusion matrix, or a behaviour of the run, this is the report's split."""
+        return hold_out(self.run, self.behavior)
 
     def tables(self, relevance: Labels | None = None) -> dict[str, DataFrame]:
         """Every table that applies, by name. The mixture is of this behaviour and the run's next one."""
@@ -123,7 +123,6 @@ class Analysis:
             frames += [plausibility(self.behavior, *labels), validity(self.behavior, *labels)]
         frames += [self.histogram(), self.explanations_per_image(), self.time_per_image()]
         frames += [self.individual_coverage(RANKED), self.size_against_coverage(), self.cumulative_coverage()]
-        frames += [self.maximum_coverage(time_limit=2 * SECONDS)]
         behaviors = self.run.behaviors
         place = behaviors.index(self.behavior) + 1 if self.behavior in behaviors else 0
         others = [b for b in behaviors[place:] + behaviors[:place] if b is not self.behavior][:1]
@@ -135,12 +134,12 @@ class Analysis:
             *[lambda: self.mixed_coverage(others, RANKED)] * len(others),
             *[self.repairs] * is_mistake(self.run, self.behavior),
         ]
-        for step in steps:
-            try:
-                with light_work(self.run.subject.head):
+        with light_work(self.run.subject.head), background() as pool:
+            for step in [*steps, pool.submit(self.maximum_coverage, time_limit=2 * SECONDS).result]:
+                try:
                     frames.append(step())
-            except ConxpError as error:
-                note(f"A table is left out. {error}")
+                except ConxpError as error:
+                    note(f"A table is left out. {error}")
         return {frame.attrs["metric"]: frame for frame in frames}
 
     def histogram(self, top: int | None = None) -> DataFrame:
@@ -171,20 +170,23 @@ class Analysis:
 
     def generalizability(self, k: int = 5, saturated: bool = True, **settings: Any) -> DataFrame:
         """Each half is explained and saturated on its own. `settings` override the run's."""
-        metrics.require_count("k", k)
+        require_count("k", k)
         return metrics.generalizability(
             *explain_halves(self.holdout, self.behavior, saturated, **settings), k
         )
 
-    def mixed_coverage(self, others: Sequence[Behavior | Rows], top: int | None = None) -> DataFrame:
-        """On the union of this behaviour and `others`, explained afresh in one vocabulary."""
+    def mixed_coverage(
+        self, others: Behavior | Sequence[Behavior | Rows], top: int | None = None
+    ) -> DataFrame:
+        """On the union of this behaviour and `others`, explained in one vocabulary."""
+        others = [others] if isinstance(others, Behavior) else others
         behaviors = [self.behavior, *map(self.run.behavior_of, others)]
         return metrics.mixed_coverage(*explain_mixture(self.run, behaviors), top)
 
     def specificity(self, sample: int | None = None) -> DataFrame:
         """The top explanations' coverage, beside how often they hold on up to `sample` other images."""
         if sample is not None:
-            metrics.require_count("sample", sample)
+            require_count("sample", sample)
         findings = self.behavior.axps + self.behavior.cxps
         rows = (
             (
@@ -262,12 +264,16 @@ class Analysis:
     def _relevance(self, given: Labels) -> Relevance:
         if isinstance(given, LanguageModel):
             return given.relevance(self.behavior, self.behavior.words)
-        if isinstance(given, Mapping):
-            return Relevance(given, "given")
-        read, words = read_relevance(given, self.behavior, self.run.behaviors), self.behavior.words
+        if isinstance(given, str | os.PathLike):
+            read, name = read_relevance(given, self.behavior, self.run.behaviors), given
+        elif hasattr(given, "items"):
+            read, name = given_relevance(given), "The mapping"
+        else:
+            raise ConxpError(f"Relevance comes from a file, a mapping or a LanguageModel, not {given!r}.")
+        words = self.behavior.words
         if not any(fold(word) in read.labels for word in words):
             raise ConxpError(
-                f"{given} labels none of the {len(words)} words of this behaviour, such as {words[0]!r}."
+                f"{name} labels none of the {len(words)} words of this behaviour, such as {words[0]!r}."
             )
         return read
 
@@ -288,7 +294,7 @@ class Analysis:
         """
         from conxp.pipeline.pixels import pixel_edits
 
-        metrics.require_count("most", most)
+        require_count("most", most)
         cxp = cxp or next(iter(self.behavior.cxps), None)
         if cxp not in self.behavior.cxps or cxp is None:
             raise ConxpError(

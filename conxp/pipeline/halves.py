@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from typing import Any
 
 import numpy as np
@@ -11,6 +11,7 @@ import numpy as np
 from conxp.analysis.behaviors import Behavior
 from conxp.engine.results import Result
 from conxp.enumeration import explain_all, saturate
+from conxp.errors import require_choice
 from conxp.pipeline import erasure
 from conxp.pipeline.holdout import Holdout
 from conxp.pipeline.run import Run
@@ -26,29 +27,43 @@ class Listed:
     signs: np.ndarray
 
 
-def listed(run: Run, rows: np.ndarray, vocabulary: np.ndarray, saturated: bool, **changes: Any) -> Listed:
-    """`changes` override the run's settings. Saturation draws on these images' explanations alone."""
-    settings, concepts = replace(run.settings, **changes), run.pool.concepts.take(vocabulary)
-    oracles = erasure.build_oracles(run.subject, concepts, rows, settings)
+def listed(run: Run, rows: np.ndarray, vocabulary: np.ndarray, saturated: bool) -> Listed:
+    """Saturation draws on these images' explanations alone."""
+    return _listed(run, rows, vocabulary, _explain(run, rows, vocabulary, saturated))
+
+
+def _listed(run: Run, rows: np.ndarray, vocabulary: np.ndarray, results: Sequence[Result]) -> Listed:
+    concepts = run.pool.concepts.take(vocabulary)
+    signs = np.sign(erasure.strengths(run.subject, concepts, rows)).astype(np.int8)
+    return Listed(rows, concepts.words, results, signs)
+
+
+def _explain(run: Run, rows: np.ndarray, vocabulary: np.ndarray, saturated: bool) -> Sequence[Result]:
+    settings = run.settings
+    oracles = erasure.build_oracles(run.subject, run.pool.concepts.take(vocabulary), rows, settings)
     results = explain_all(oracles, **settings.enumeration)
     if saturated and settings.method != "xpsatenum" and not _interrupted(results):
         results = saturate(oracles, results, settings.time_limit, assume_monotone=settings.assume_monotone)
     if _interrupted(results):
         raise KeyboardInterrupt
-    signs = np.sign(erasure.strengths(run.subject, concepts, rows)).astype(np.int8)
-    return Listed(rows, concepts.words, results, signs)
+    return results
 
 
 def _interrupted(results: Sequence[Result]) -> bool:
     return any(result.stopped == "interrupt" for result in results)
 
 
+def _with_settings(run: Run, changes: dict[str, Any]) -> Run:
+    for name in changes:
+        require_choice("setting", name, [field.name for field in fields(run.settings)])
+    return replace(run, settings=replace(run.settings, **changes))
+
+
 def explain_halves(
     holdout: Holdout, behavior: Behavior, saturated: bool = True, most: int | None = None, **changes: Any
 ) -> tuple[Listed, Listed]:
     """Each half on its own, in words that were chosen without the second. `most` caps a half's images."""
-    run, random = holdout.run, np.random.default_rng(holdout.run.settings.seed)
-    run = replace(run, settings=replace(run.settings, **changes))
+    run, random = _with_settings(holdout.run, changes), np.random.default_rng(holdout.run.settings.seed)
     halves = holdout.halves(behavior)
     vocabulary = run.select_vocabulary(halves[0])
     first, second = (
@@ -61,7 +76,13 @@ def explain_mixture(
     run: Run, behaviors: Sequence[Behavior], **changes: Any
 ) -> tuple[Listed, list[tuple[str, np.ndarray]]]:
     """The union in one vocabulary, and each behaviour's name and mask, as `mixed_coverage` takes them."""
-    run = replace(run, settings=replace(run.settings, **changes))
-    rows = np.unique(np.concatenate([behavior.rows for behavior in behaviors]))
-    mixed = listed(run, rows, run.select_vocabulary(rows), saturated=False)
+    run, rows = _with_settings(run, changes), np.unique(np.concatenate([each.rows for each in behaviors]))
+    vocabulary, found = run.select_vocabulary(rows), dict[int, Result]()
+    # Unless the method saturates, an image's results do not depend on its company, so the run's own serve.
+    for own in run.behaviors * (not changes and run.settings.method != "xpsatenum"):
+        if np.array_equal(own.vocabulary, vocabulary):
+            found.update(zip(own.rows.tolist(), own.results, strict=True))
+    if new := [row for row in rows.tolist() if row not in found]:
+        found.update(zip(new, _explain(run, np.array(new), vocabulary, False), strict=True))
+    mixed = _listed(run, rows, vocabulary, [found[row] for row in rows.tolist()])
     return mixed, [(behavior.name, np.isin(rows, behavior.rows)) for behavior in behaviors]

@@ -10,6 +10,7 @@ from conxp.analysis.behaviors import FEW_IMAGES, Behavior
 from conxp.errors import ConxpError
 from conxp.pipeline.run import Run
 from conxp.pipeline.selection import order_pool
+from conxp.pipeline.subject import Subject
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,13 +38,17 @@ class Holdout:
 
 
 def hold_out(run: Run, *behaviors: Behavior) -> Holdout:
-    """Halves each cell of the confusion matrix, and each of `behaviors`. Copies of a file stay together."""
+    """Halves each cell of the confusion matrix, each of the run's behaviours and each of `behaviors`.
+
+    Copies of a file stay together. Naming a cell or one of the run's behaviours leaves the split as it is.
+    """
     subject = run.subject
     first: dict[bytes, int] = {}
     originals = np.array([first.setdefault(key, row) for row, key in enumerate(subject.images.keys)])
     rows = np.random.default_rng(run.settings.seed).permutation(np.unique(originals))
     strata = [subject.predictions, subject.labels, subject.images.held_out]
-    strata += [np.isin(np.arange(len(originals)), behavior.rows) for behavior in behaviors]
+    others = {b.rows.tobytes(): b.rows for b in (*run.behaviors, *behaviors) if not _is_cell(subject, b.rows)}
+    strata += [np.isin(np.arange(len(originals)), own) for own in others.values()]
     held = np.zeros(len(originals), bool)
     held[rows[np.lexsort([stratum[rows] for stratum in strata])][1::2]] = True
     held = held[originals]
@@ -55,3 +60,8 @@ def hold_out(run: Run, *behaviors: Behavior) -> Holdout:
         blind = replace(blind, clip_center=moved)
     order = order_pool(blind, run.pool, run.settings, seen)
     return Holdout(held, replace(run, subject=blind, order=order, behaviors=()))
+
+
+def _is_cell(subject: Subject, rows: np.ndarray) -> bool:
+    cell = (subject.labels == subject.labels[rows[0]]) & (subject.predictions == subject.predictions[rows[0]])
+    return np.array_equal(np.flatnonzero(cell & subject.images.held_out), rows)

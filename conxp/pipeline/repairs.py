@@ -41,8 +41,9 @@ class RepairedHead(nn.Module):
     def forward(self, features: Tensor) -> Tensor:
         eraser = copy.copy(self.eraser)
         vars(eraser).update({name: getattr(self, name) for name in self.tensors})
+        kept = self.kept.expand(features.shape[0], -1)  # len() would fix the batch size of an export
         precise = features.to(self.get_buffer("directions").dtype)
-        return self.head(eraser.erase(precise, self.kept.expand(len(features), -1))).to(features.dtype)
+        return self.head(eraser.erase(precise, kept)).to(features.dtype)
 
 
 class RepairedModel(nn.Sequential):

@@ -1,6 +1,7 @@
-"""Keeping torch to one thread where more would only get in the way."""
+"""Using two cores for two jobs, where one job cannot use them well."""
 
 from collections.abc import Iterator
+from concurrent.futures import Executor, ThreadPoolExecutor
 from contextlib import contextmanager
 
 import torch
@@ -19,3 +20,13 @@ def light_work(head: Head) -> Iterator[None]:
         yield
     finally:
         torch.set_num_threads(threads)
+
+
+@contextmanager
+def background() -> Iterator[Executor]:
+    """One more thread, for short jobs that release the GIL. Ctrl-C waits only for the one that has begun."""
+    pool = ThreadPoolExecutor(1)
+    try:
+        yield pool
+    finally:
+        pool.shutdown(cancel_futures=True)

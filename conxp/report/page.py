@@ -103,6 +103,6 @@ def _environment() -> jinja2.Environment:
     )
     helpers: dict[str, Any] = {name: getattr(wording, name) for name in ("percent", "share", "plural")}
     helpers |= {"zip": zip, "falls_short": falls_short, "version": conxp.__version__, "few": FEW_IMAGES}
-    environment.globals.update(helpers, top=parts.TOP)
+    environment.globals.update(helpers, top=parts.TOP, half=parts.HALF, pictured=parts.PICTURED)
     environment.filters["number"] = "{:,}".format
     return environment

@@ -7,7 +7,7 @@ import textwrap
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from matplotlib import rc_context
@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from pandas import DataFrame
 
 BLUE, GREY, GREEN, RUST, PALE = "#1f62b8", "#9aa3ad", "#2e8b57", "#b8461b", "#9dc1ee"
+STYLE: Any = {"text.parse_math": False, "text.usetex": False, "font.size": 9, "legend.frameon": False}
 MOST_BARS = 10
 TITLES = {"cxp": "CXps", "axp": "AXps"}
 
@@ -36,7 +37,7 @@ def plot(frame: DataFrame, title: str | None = None) -> Figure:
         if "kind" in frame
         else {"": frame}
     )
-    with rc_context({"text.parse_math": False, "font.size": 9, "legend.frameon": False}):
+    with rc_context(STYLE):
         figure = _Figure(figsize=(10 if len(panels) > 1 else 7, 3.6), dpi=120, layout="constrained")
         for axes, (name, part) in zip(
             figure.subplots(1, len(panels), squeeze=False)[0], panels.items(), strict=True
@@ -67,7 +68,6 @@ class _Figure(Figure):
 
 
 def png(figure: Figure) -> bytes:
-
     content = io.BytesIO()
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph")  # a word in a script that the font lacks
@@ -202,7 +202,7 @@ def _generalizability(axes: Axes, frame: DataFrame) -> None:
 def _sizes(axes: Axes, frame: DataFrame) -> None:
     axes.vlines(frame["size"], frame["least"], frame["most"], color=PALE, label="least to most")
     axes.vlines(frame["size"], frame["q1"], frame["q3"], color=BLUE, linewidth=5, label="middle half")
-    axes.plot(frame["size"], frame["median"], "o", color=BLUE, ms=4, label="median")
+    axes.plot(frame["size"], frame["median"], "o", color=BLUE, mfc="white", ms=5, label="median")
     _shares(axes, "Concepts in the explanation", "Images covered")
     axes.set(ylim=(frame["least"].min() / 1.5, 1), yscale="log")
     axes.yaxis.set(major_formatter=_percent, minor_formatter="")
@@ -225,7 +225,11 @@ def _maximum(axes: Axes, frame: DataFrame) -> None:
 
 
 def _per_image(axes: Axes, frame: DataFrame) -> None:
-    axes.hist([frame["cxps"], frame["axps"]], 20, color=[BLUE, GREY], label=list(TITLES.values()))
+    most = int(frame[["cxps", "axps"]].max(axis=None))
+    step = most // 20 + 1  # whole numbers, or some bars would gather more counts than others
+    edges = (np.arange(0, most + step + 1, step) - 0.5).tolist()
+    axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+    axes.hist([frame["cxps"], frame["axps"]], edges, color=[BLUE, GREY], label=list(TITLES.values()))
     axes.set(xlabel="Explanations found", ylabel="Images")
     axes.legend()
 

@@ -10,7 +10,7 @@ from functools import cached_property
 import numpy as np
 
 from conxp.analysis.behaviors import FEW_IMAGES
-from conxp.analysis.histograms import Finding
+from conxp.analysis.histograms import Finding, after_erasing
 from conxp.analysis.metrics import top_overlap
 from conxp.analysis.optimisation import ConceptSet, most_changing, smallest_sufficient
 from conxp.engine import masks
@@ -21,7 +21,7 @@ from conxp.pipeline.holdout import Holdout, hold_out
 from conxp.pipeline.repairs import Repair, Repairer, is_mistake
 from conxp.pipeline.run import ExplainedBehavior, Run
 from conxp.pipeline.specificity import Elsewhere, Outside, effort, holds
-from conxp.pipeline.threads import light_work
+from conxp.pipeline.threads import background, light_work
 from conxp.report import graph
 
 DETAILED = 30
@@ -59,6 +59,8 @@ class Single:
     row: int
     outcome: str
     shortest: dict[Kind, tuple[Signed, str]]
+    becomes: str | None = None
+    """The class that erasing the CXp gives."""
 
 
 @dataclass(frozen=True)
@@ -77,12 +79,15 @@ class Section:
     nodes: list[graph.Node] = field(default_factory=list)
     edges: list[graph.Edge] = field(default_factory=list)
     sufficient: ConceptSet | None = None
+    counted: bool = False
+    """`sufficient` was checked on every image. Otherwise it counts those that list an AXp within it."""
     changing: ConceptSet | None = None
     repairs: list[Repair] = field(default_factory=list)
-    overlap: dict[str, tuple[int, int]] = field(default_factory=dict)
+    overlap: dict[Kind, tuple[int, int]] = field(default_factory=dict)
+    """The explanations in the top of both halves, and in that of either."""
     notes: list[str] = field(default_factory=list)
 
-    @property
+    @cached_property
     def outcomes(self) -> Counter[str]:
         return Counter(result.outcome for result in self.behavior.results)
 
@@ -108,8 +113,27 @@ class Section:
 def build_sections(run: Run) -> list[Section]:
     builder = _Builder(run)
     plain = [Section(i, b, is_mistake(run, b), _lead(b)) for i, b in enumerate(run.behaviors)]
-    with light_work(run.subject.head):
-        return [builder.detail(section) for section in plain[:DETAILED]] + plain[DETAILED:]
+    with light_work(run.subject.head), background() as pool:
+        sections, overlaps = [], []
+        for section in plain[:DETAILED]:
+            sections.append(builder.detail(section))
+            if len(section.behavior) >= FEW_IMAGES and effort(run, section.behavior) == "closed-form":
+                overlaps.append((section.place, pool.submit(_overlap, builder.holdout, section.behavior)))
+        for place, overlap in overlaps:
+            try:
+                sections[place] = replace(sections[place], overlap=overlap.result())
+            except ConxpError as error:
+                sections[place] = _noting(sections[place], error)
+    return sections + plain[DETAILED:]
+
+
+def _noting(section: Section, error: ConxpError) -> Section:
+    return replace(section, notes=list(dict.fromkeys([*section.notes, str(error)])))
+
+
+def _overlap(holdout: Holdout, behavior: ExplainedBehavior) -> dict[Kind, tuple[int, int]]:
+    halves = explain_halves(holdout, behavior, most=HALF, limit=HALF_LIMIT, method="xpenum", engine="auto")
+    return {kind: (both, either) for kind, k, both, either in top_overlap(*halves, TOP) if k == TOP}
 
 
 def _lead(behavior: ExplainedBehavior) -> Finding | None:
@@ -161,11 +185,12 @@ class _Builder:
             edges=edges,
         )
         # These need the head, and some need more images than there are. The page says what is missing.
-        for step in (self._elsewhere, self._more_pictures, *[self._whole, self._halves] * (not few)):
+        last = [self._new_answers] if few else [self._whole, *[self._repairs] * section.mistake]
+        for step in (self._elsewhere, self._more_pictures, *last):
             try:
                 section = step(section)
             except ConxpError as error:
-                section = replace(section, notes=list(dict.fromkeys([*section.notes, str(error)])))
+                section = _noting(section, error)
         return section
 
     def _elsewhere(self, section: Section) -> Section:
@@ -188,27 +213,29 @@ class _Builder:
 
     def _whole(self, section: Section) -> Section:
         oracles, results = self.run.oracles(section.behavior), section.behavior.results
-        standing = len(results) - section.outcomes["already-changed"]
+        standing = sum(result.outcome != "already-changed" for result in results)
         reachable = standing >= SUFFICIENT_SHARE * len(results)
         return replace(
             section,
             changing=most_changing(oracles, time_limit=0, logits=LOGITS),
             sufficient=smallest_sufficient(oracles, SUFFICIENT_SHARE, 0, results) if reachable else None,
+            counted=oracles.closed_form is not None,
         )
 
-    def _halves(self, section: Section) -> Section:
-        behavior = section.behavior
-        if section.mistake:
-            best = self.repairer.repairs(behavior)
-            same = best["fixes"].words == best["balance"].words
-            section = replace(section, repairs=list(best.values())[same:])
-        if effort(self.run, behavior) != "closed-form":
-            return section
-        halves = explain_halves(
-            self.holdout, behavior, most=HALF, limit=HALF_LIMIT, method="xpenum", engine="auto"
-        )
-        overlap = {kind: (both, either) for kind, k, both, either in top_overlap(*halves, TOP) if k == TOP}
-        return replace(section, overlap=overlap)
+    def _repairs(self, section: Section) -> Section:
+        best = self.repairer.repairs(section.behavior)
+        same = best["fixes"].words == best["balance"].words
+        return replace(section, repairs=list(best.values())[same:])
+
+    def _new_answers(self, section: Section) -> Section:
+        behavior, singles = section.behavior, list(section.singles)
+        oracles = self.run.oracles(behavior)
+        for index, result in enumerate(behavior.results):
+            if "cxp" in singles[index].shortest:
+                erased = masks.unpack(result.cxps.bits[:1], oracles.n)[0]
+                (answer,) = after_erasing(oracles.take(np.array([index])), erased)
+                singles[index] = replace(singles[index], becomes=self.run.subject.classes[answer])
+        return replace(section, singles=singles)
 
     def _words(self, behavior: ExplainedBehavior, lead: Finding | None) -> list[Word]:
         ranked = [

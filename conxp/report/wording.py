@@ -5,11 +5,12 @@ from __future__ import annotations
 from conxp.analysis.behaviors import FEW_IMAGES
 
 
-def percent(count: int, total: int) -> str:
+def percent(count: int, total: int, decimals: int = 0) -> str:
     """Never rounded up to all or down to none."""
-    if count and count < total / 100:
-        return "<1%"
-    return f"{min(count / max(total, 1), 0.99 if count < total else 1):.0%}"
+    step = 0.01 / 10**decimals
+    if 0 < count < total * step:
+        return f"<{step:.{decimals}%}"
+    return f"{min(count / max(total, 1), 1 - step * (count < total)):.{decimals}%}"
 
 
 def share(count: int, total: int) -> str:
