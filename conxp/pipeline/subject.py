@@ -45,6 +45,8 @@ class Subject:
     """The features are centred already, as the paper's are."""
     outside_reference: bool = False
     """The images are new ones, and the reference set is `extra_reference` alone."""
+    clip_embeddings: np.ndarray | None = None
+    """float16[len(reference()), CLIP's d]: what `to_clip` was fitted to, so that images can be held out."""
 
     def noting(self, *notes: str, **facts: Any) -> Subject:
         """With more lines for the user to read, and more facts for the manifest."""
