@@ -1,7 +1,11 @@
 """Loading, cutting and naming a user's model. The expected logits always come from the whole model."""
 
 import argparse
+import collections
 import copy
+import datetime
+import logging
+import pathlib
 import warnings
 
 import numpy as np
@@ -97,6 +101,25 @@ def test_a_last_softmax_is_dropped_and_a_single_logit_becomes_two():
     torch.testing.assert_close(ours.softmax(1)[:, 1], theirs)
 
 
+def test_a_hook_on_the_last_layer_stays_and_hides_its_type():
+    model = Net()
+    model.fc2.register_forward_hook(lambda layer, inputs, logits: logits.flip(1))
+    halves, ours, theirs = both_ways(model)
+    assert not isinstance(halves.head, nn.Linear)
+    torch.testing.assert_close(ours, theirs)
+
+
+def test_a_confident_softmax_hides_no_step_after_the_last_layer():
+    def confident(shift):
+        model = Net(last=lambda logits: (logits + shift).softmax(1))
+        model.fc2.bias.data[0] = 30
+        return model
+
+    both_ways(confident(0))
+    with pytest.raises(ConxpError, match="do not reproduce its logits"):
+        both_ways(confident(torch.arange(4)))
+
+
 def test_cutting_leaves_the_model_as_it_was():
     model = Net().train()
     model.norm.eval()
@@ -152,6 +175,13 @@ def prefixed(state, prefix):
         lambda state: {"state_dict": prefixed(state, "model._orig_mod.") | {"loss.weight": torch.ones(3)}},
         lambda state: {"optimizer": {"state": {0: {"step": torch.ones(1)}}}, "net": state},
         lambda state: {"model": state, "args": argparse.Namespace(lr=0.1), "best": np.float64(0.9)},
+        lambda state: {
+            "state_dict": prefixed(state, "model."),
+            "hyper_parameters": collections.UserDict(data=pathlib.Path("x"), day=datetime.date(2020, 1, 1)),
+            "history": collections.defaultdict(list, loss=[np.arange(3.0)]),
+            "loss": nn.CrossEntropyLoss(),
+        },
+        lambda state: {key.replace("fc2.", "fc2.1."): value for key, value in state.items()},
     ],
 )
 def test_checkpoints_load_as_people_save_them(wrap, tmp_path):
@@ -172,9 +202,76 @@ def test_a_name_and_weights_need_no_download_and_bring_the_librarys_preprocessin
     assert ("bicubic" if library == "timm" else "87.5% at 224×224 (bilinear)") in repr(model.preprocess)
 
 
-def test_a_checkpoint_gives_its_class_names(tmp_path):
-    torch.save({"model": Net(2).state_dict(), "class_to_idx": {"ant": 1, "bee": 0}}, tmp_path / "net.pt")
-    assert load_weights(Net(), tmp_path / "net.pt", "Net") == ["bee", "ant"]
+@pytest.mark.parametrize(
+    "names",
+    [
+        {"class_to_idx": {"ant": 1, "bee": 0}},
+        {"idx_to_class": {1: "ant", 0: "bee"}},
+        {"config": {"id2label": {"1": "ant", "0": "bee"}}},
+        {"classes": np.array(["bee", "ant"])},
+    ],
+)
+def test_a_checkpoint_gives_its_class_names(names, tmp_path):
+    torch.save({"model": Net(2).state_dict()} | names, tmp_path / "net.pt")
+    assert load_weights(Net(), tmp_path / "net.pt", "Net").classes == ["bee", "ant"]
+
+
+@pytest.mark.parametrize("nested", [True, False])
+def test_of_two_sets_of_weights_the_one_used_is_named_and_can_be_chosen(nested, tmp_path):
+    nets, fresh, path = {"model": Net().eval(), "ema": Net().eval()}, Net().eval(), tmp_path / "net.pt"
+    torch.save(
+        {k: n.state_dict() for k, n in nets.items()} if nested else nn.ModuleDict(nets).state_dict(), path
+    )
+    (note,) = load_weights(fresh, path, "Net").notes
+    assert "under 'model'" in note and "net.pt#ema" in note
+    assert torch.equal(fresh(BATCH), nets["model"](BATCH))
+    assert not load_weights(fresh, f"{path}#ema", "Net").notes
+    assert torch.equal(fresh(BATCH), nets["ema"](BATCH))
+    with pytest.raises(ConxpError, match="only under 'model', 'ema'"):
+        load_weights(fresh, f"{path}#best", "Net")
+
+
+def test_what_is_left_out_of_a_checkpoint_or_taken_for_dropout_is_named(tmp_path):
+    state = {key.replace("fc2.", "fc2.1."): value for key, value in Net().state_dict().items()}
+    torch.save(prefixed(state, "model.") | {"prior": torch.ones(4)}, tmp_path / "net.pt")
+    left_out, head = load_weights(Net(), tmp_path / "net.pt", "Net").notes
+    assert "prior" in left_out and "dropout" in head
+
+
+def test_a_backbone_under_a_probe_keeps_its_own_last_layer(tmp_path):
+    trained, fresh = Net(last=torch.tanh).eval(), Net(last=torch.tanh).eval()
+    torch.save(trained.state_dict(), tmp_path / "net.pt")
+    load_weights(fresh, tmp_path / "net.pt", "Net", needs_head=False)
+    assert torch.equal(fresh(BATCH), trained(BATCH))
+
+
+def test_a_googlenet_that_began_pretrained_loads_without_auxiliary_heads(tmp_path):
+    from torchvision.models import googlenet
+
+    trained = googlenet(num_classes=2, aux_logits=False, transform_input=True, init_weights=False).eval()
+    torch.save(trained.state_dict(), tmp_path / "net.pt")
+    assert torch.equal(
+        load_model("torchvision:googlenet", tmp_path / "net.pt").module.eval()(BATCH), trained(BATCH)
+    )
+
+
+def test_an_object_in_a_checkpoint_is_never_built(tmp_path):
+    class Logging:
+        def __reduce__(self):
+            return logging.FileHandler, (str(tmp_path / "ran"),)
+
+    torch.save({"model": Net().state_dict(), "log": Logging()}, tmp_path / "net.pt")
+    load_weights(Net(), tmp_path / "net.pt", "Net")
+    assert not (tmp_path / "ran").exists()
+
+
+def test_a_hugging_face_backbone_is_not_given_a_random_head(tmp_path):
+    transformers = pytest.importorskip("transformers")
+    sizes = {"hidden_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 8}
+    transformers.ViTModel(transformers.ViTConfig(image_size=32, **sizes)).save_pretrained(tmp_path)
+    with pytest.raises(ConxpError, match="no trained weights for classifier"):
+        load_model(f"hf:{tmp_path}")
+    load_model(f"hf:{tmp_path}", needs_head=False)
 
 
 def test_a_checkpoint_never_runs_code(tmp_path):
@@ -196,6 +293,8 @@ def test_unusable_checkpoints_are_named(tmp_path):
         (prefixed(state, "body.") | {"head.weight": torch.ones(2, 4)}, "architecture, such as head.weight"),
         (state | {"fc1.bias": torch.full([16], torch.nan)}, "NaN in fc1.bias"),
         ([1, 2], "holds no weights"),
+        (nn.Linear(2, 2), "whole pickled model"),
+        ({"model": nn.Linear(2, 2), "best": torch.ones(1)}, "whole pickled model"),
     ]:
         torch.save(content, path)
         with pytest.raises(ConxpError, match=message):
@@ -221,6 +320,7 @@ def test_a_function_gives_a_model_and_its_preprocessing(tmp_path, monkeypatch):
         ("timm:resnet81", "Did you mean timm:resnet"),
         ("torchvision:resnet18.best", "IMAGENET1K_V1"),
         ("no_such_module:build", "Cannot import"),
+        ("torch.nn:Linear", "with no arguments"),
         ("os:getcwd", "must return a torch.nn.Module"),
     ],
 )
@@ -245,6 +345,8 @@ def test_preprocessing_can_be_overridden_in_part():
     steps = [transforms.Resize((32, 48)), transforms.ToTensor(), transforms.Normalize([0.1, 0.2, 0.3], 0.5)]
     assert torch.equal(overridden(own, "size=32x48, crop=none")(PICTURE), transforms.Compose(steps)(PICTURE))
     assert overridden(own, "size=1x28x28")(PICTURE).shape == (1, 28, 28)
+    with pytest.raises(ConxpError, match="cannot be changed in part"):
+        overridden(transforms.Compose(steps), "size=32")
     for text in "size=0", "size=8,std=0", "size=8,mean=nan", "side=8", "mean=0.5", "size=8,mean=1,2,3":
         with pytest.raises(ConxpError, match="size=64"):
             overridden(None, text)
@@ -261,6 +363,8 @@ def test_outputs_follow_the_users_list_and_then_the_models():
     assert match_outputs(3, classes, ["river", "forest", "annual crop"], ["a", "b", "c"]).of_class == (2, 1)
     assert match_outputs(2, classes, own=["Forest", "Annual_Crop"]).of_class == (1, 0)
     assert match_outputs(2, classes, imagenet=True).assumed
+    assert match_outputs(2, ["0", "1"], ["1", "0"]).of_class == (1, 0)
+    assert match_outputs(2, ["0", "1"], own=["dog", "cat"]).names == ("dog", "cat")
 
 
 @pytest.mark.parametrize(

@@ -56,7 +56,8 @@ def _by_working_sets(concepts: Tensor, points: Tensor, penalty: float, tolerance
 
 def _solve(grams: Tensor, first_gains: Tensor, start: Tensor, tolerance: float) -> Tensor:
     """`grams` holds one matrix for all images, or one for each; `first_gains` are the gains at w = 0."""
-    gram_array, gain_array, weights = (t.cpu().contiguous().numpy() for t in (grams, first_gains, start))
+    tensors = grams, first_gains, start
+    gram_array, gain_array, weights = (t.detach().cpu().contiguous().numpy() for t in tensors)
     work = partial(_solve_rows, gram_array, gain_array, weights, tolerance)
     if not all(over_rows(work, len(weights), max(1, CELLS_PER_STEP // weights.shape[1] ** 2))):
         raise ConxpError(

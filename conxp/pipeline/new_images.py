@@ -96,6 +96,8 @@ def _halves(old: Subject, given: Source, images: ImageSet) -> tuple[Encoder, Hea
 
 
 def _same(head: Head, old: Subject, step: int) -> bool:
-    if isinstance(head, torch.nn.Linear) and isinstance(old.head, torch.nn.Linear):
-        return torch.equal(head.weight, old.head.weight) and torch.equal(head.bias, old.head.bias)
+    if isinstance(old.head, torch.nn.Module):
+        sample = torch.tensor(old.features[::step]).double()
+        ours, theirs = head(sample.clone()), old.head(sample.clone())
+        return ours.shape == theirs.shape and torch.allclose(ours, theirs, rtol=1e-9, atol=1e-12)
     return bool((predict(head, old.features[::step]) == old.predictions[::step]).all())

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import os
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -10,6 +11,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from conxp.engine.oracle import to_numpy
 from conxp.errors import ConxpError
 from conxp.oracles.logits import Head, as_affine, in_float64
 from conxp.pipeline.subject import Subject, predict
@@ -22,7 +24,7 @@ from conxp.vision.inputs import choose_preprocessing, sample_batch
 from conxp.vision.models import Model, load_model
 from conxp.vision.outputs import Outputs, match_outputs, require_plausible_order
 from conxp.vision.probe import fit_probe
-from conxp.vision.splitting import linear_head, split, two_sided
+from conxp.vision.splitting import linear_head, plain_head, split, two_sided
 from conxp.vision.textfiles import Listing, read_list
 
 
@@ -45,7 +47,7 @@ class Source:
             return self.model is None and self.features is None
         prefix = self.model.partition(":")[0]
         looks_like_clip = prefix in ("clip", "hf-hub", "local-dir") or "/" in prefix
-        return looks_like_clip and not os.path.isfile(self.model)
+        return looks_like_clip and not prefix.endswith(".py") and not os.path.exists(self.model)
 
 
 @dataclass(frozen=True, eq=False)
@@ -83,7 +85,7 @@ def open_classifier(
         matched = match_outputs(count, images.classes, given, *known)
     listed = list(matched.names)
     for folder, output in zip(images.classes, matched.of_class, strict=True):
-        listed[output] = folder
+        listed[output] = listed[output] if matched.numbered else folder
     return Classifier(encoder, head, matched, class_names(listed, names), about)
 
 
@@ -100,6 +102,7 @@ def open_model(source: Source, images: ImageSet) -> tuple[Model, Encoder, Head |
         "fingerprint": halves.encoder.fingerprint,
         "preprocessing": halves.encoder.preprocessing or "none: the data set's tensors as they are",
         "features": halves.width,
+        "notes": list(model.notes),
         "source": {
             "model": source.model if isinstance(source.model, str) else None,
             "weights": weights,
@@ -108,7 +111,7 @@ def open_model(source: Source, images: ImageSet) -> tuple[Model, Encoder, Head |
             "probe": source.probe,
         },
     }
-    progress.note(f"Preprocessing: {about['preprocessing']}")
+    progress.note("\n".join([f"Preprocessing: {about['preprocessing']}", *model.notes]))
     return model, halves.encoder, halves.head, about
 
 
@@ -122,6 +125,7 @@ def classify(
         features = _features(source, len(images))
     head, about = classifier.head, classifier.about
     notes = [f"Preprocessing: {about['preprocessing']}"] * bool(about["preprocessing"])
+    notes += about.get("notes", ())
     if head is None:
         head, unseen = fit_probe(images, features, seed)
         splits = np.where(unseen & images.held_out, "test", "train")
@@ -143,7 +147,13 @@ def classify(
 def _features(source: Source, count: int) -> np.ndarray:
     if source.weights or source.layer or source.preprocess:
         raise ConxpError("With features there is no encoder, so weights, layer and preprocess do not apply.")
-    features = torch.as_tensor(source.features).detach().float().cpu().numpy().copy()
+    given = source.features
+    try:
+        features = np.array(to_numpy(given.float()) if torch.is_tensor(given) else given, np.float32)
+    except (TypeError, ValueError, RuntimeError) as error:
+        raise ConxpError(
+            f"features must be a table of numbers, with a row for each image: {error}"
+        ) from error
     if features.ndim != 2 or len(features) != count:
         raise ConxpError(
             f"features must hold one row for each of the {count:,} readable images, in their order, but "
@@ -158,6 +168,13 @@ def _float64_head(head: Any, width: int) -> Head:
     if not callable(head):
         raise ConxpError("With features, the model is their head: a module or a function that gives logits.")
     sample = torch.zeros(2, width, dtype=torch.float64)
-    if affine := as_affine(head, sample):
-        return two_sided(linear_head(*affine))
-    return in_float64(head, sample)
+    if not isinstance(head, torch.nn.Module):
+        return in_float64(head, sample)
+    plain = two_sided(plain_head(copy.deepcopy(head).cpu().double().requires_grad_(False)))
+    if affine := as_affine(plain, sample):
+        return linear_head(*affine)
+    checked = in_float64(plain, sample)
+    checked(sample)
+    # Torch's own layers stay in view, so that a ReLU head is proved and saved like that of a whole model.
+    visible = all(type(layer).__module__.startswith("torch.nn.") for layer in plain.modules())
+    return plain if visible else checked

@@ -135,6 +135,11 @@ def _beside_clip(
         features, predictions = subject.features[rows], subject.predictions[rows]
         subject = replace(subject, images=readable, features=features, predictions=predictions)
     if extra and encoder:
+        if extra.root and encoder.load()[1] is None:
+            raise ConxpError(
+                "The model takes the data set's tensors as they are, and the reference images are files. "
+                "Give `preprocess`, which turns a picture into such a tensor."
+            )
         extra, more = embed(extra, clip.encoder, device=device)
         _report_files(extra)
         subject = replace(subject, extra_reference=embed(extra, encoder, device=device).vectors)

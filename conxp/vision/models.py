@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 import os
 import pkgutil
 import sys
@@ -30,6 +31,10 @@ class Model:
     """The names of its outputs, where it carries them."""
     imagenet: bool = False
     """Whether it came from a library whose 1,000-class models follow ImageNet's order."""
+    notes: Sequence[str] = ()
+    """What was chosen in loading it, for the user to read."""
+    untrained: Sequence[str] = ()
+    """The tensors that its files lacked, and that hold random numbers."""
 
 
 def load_model(
@@ -47,7 +52,8 @@ def load_model(
         raise ConxpError(f"A model is a torch.nn.Module or a name, not {type(model).__name__}.")
     library, _, name = model.partition(":")
     if not name:
-        hint = f"--model timm:ARCHITECTURE --weights {model}" if os.path.exists(model) else f"timm:{model}"
+        hint = f"hf:{model}" if os.path.isdir(model) else f"timm:{model}"
+        hint = f"--model timm:ARCHITECTURE --weights {model}" if os.path.isfile(model) else hint
         raise ConxpError(
             f"Say where the model {model!r} comes from, as in {hint}. A name starts with timm:, "
             "torchvision: or hf: (their preprocessing differs), or is package.module:function."
@@ -56,8 +62,14 @@ def load_model(
     builders = {"timm": _from_timm, "torchvision": _from_torchvision, "hf": _from_hugging_face}
     built = builders[library](name, not weights) if library in builders else _from_function(model)
     if weights:
-        classes = load_weights(built.module, weights, model, needs_head)
-        built = replace(built, classes=classes or (built.classes if library == "hf" else ()))
+        classes, notes = load_weights(built.module, weights, model, needs_head)
+        # timm's names are those of the weights that these replace.
+        built = replace(built, classes=classes or (() if built.imagenet else built.classes), notes=notes)
+    elif lacking := [key for key in built.untrained if needs_head or "classifier" not in key]:
+        raise ConxpError(
+            f"{model} has no trained weights for {lacking[0]}, so its answers would be random. Give a "
+            "fine-tuned model or --weights, or fit a head on a backbone with --probe."
+        )
     return replace(built, name=model)
 
 
@@ -75,7 +87,7 @@ def imported(path: str) -> Any:
     except (ImportError, AttributeError, ValueError) as error:
         raise ConxpError(
             f"Cannot import {path}: {error}. Give package.module:name, from a folder where Python can import "
-            "it. A library's model starts with timm:, torchvision: or hf:."
+            "it: src/net.py is src.net. A library's model starts with timm:, torchvision: or hf:."
         ) from error
 
 
@@ -130,14 +142,23 @@ def _from_hugging_face(name: str, pretrained: bool) -> Model:
     except ImportError as error:
         raise ConxpError("Models named hf: need transformers: pip install transformers.") from error
     with _downloading(f"hf:{name}"):
-        return _described(
-            AutoModelForImageClassification.from_pretrained(name, trust_remote_code=False), name
+        module, loading = AutoModelForImageClassification.from_pretrained(
+            name, trust_remote_code=False, output_loading_info=True
         )
+    return replace(_described(module, name), untrained=sorted(loading["missing_keys"]))
 
 
 def _from_function(path: str) -> Model:
     function = imported(path)
-    built = function() if callable(function) and not isinstance(function, nn.Module) else function
+    built = function
+    if callable(function) and not isinstance(function, nn.Module):
+        try:
+            inspect.signature(function).bind()
+        except TypeError as error:
+            raise ConxpError(
+                f"conxp calls {path} with no arguments: {error}. Name a function that needs none."
+            ) from error
+        built = function()
     module, preprocess = built if isinstance(built, tuple) and len(built) == 2 else (built, None)
     if not isinstance(module, nn.Module):
         raise ConxpError(
@@ -159,20 +180,21 @@ def _described(module: Any, name: str) -> Model:
         preprocess = preprocessing.from_settings(resolve_model_data_config(module))
         return Model(name, module, preprocess, config.get("label_names") or (), imagenet=True)
     if labels := getattr(getattr(module, "config", None), "id2label", None):
-        classes = [labels[i] for i in range(len(labels))]
-        return Model(
-            name, module, _processor(module.name_or_path), () if classes[0] == "LABEL_0" else classes
-        )
+        classes = [labels[i] for i in sorted(labels, key=int)]
+        source = getattr(module.config, "name_or_path", "")
+        return Model(name, module, _processor(source), () if classes[0] == "LABEL_0" else classes)
     if type(module).__module__.startswith("torchvision.models"):
         return Model(name, module, imagenet=True)
     return Model(name, module)
 
 
 def _processor(name: str) -> Preprocess | None:
+    if not name:
+        return None
     from transformers import AutoImageProcessor
 
     try:
-        processor = AutoImageProcessor.from_pretrained(name, trust_remote_code=False) if name else None
-    except OSError:
+        processor = AutoImageProcessor.from_pretrained(name, trust_remote_code=False)
+    except (OSError, ValueError):
         return None
-    return processor and preprocessing.from_hugging_face(processor)
+    return preprocessing.from_hugging_face(processor)

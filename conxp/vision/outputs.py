@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from conxp.errors import ConxpError
-from conxp.vision.textfiles import fold
+from conxp.vision.textfiles import fold, squeezed
 
 
 @dataclass(frozen=True)
@@ -21,6 +21,8 @@ class Outputs:
     source: str
     """Where the order came from, in words."""
     assumed: bool = False
+    numbered: bool = False
+    """The data's classes are numbers, which make poorer names than `names`."""
 
 
 def match_outputs(
@@ -40,7 +42,7 @@ def match_outputs(
             raise ConxpError(
                 f"The model has {count} outputs, but --classes names {len(given)}. Name them all, in order."
             )
-        return _by_name([[name] for name in given], classes, "--classes", "Spell each as in the data.")
+        return _listed(given, classes, "--classes", "Spell each as in the data.")
 
     remedy = "Name the outputs in order with --classes, or fit a head for these classes with --probe."
     own = own if len(own) == count else ()
@@ -50,7 +52,7 @@ def match_outputs(
         if known and (count != len(classes) or _all_known(known, classes)):
             return _by_name(known, classes, "ImageNet's order", remedy)
     if own:
-        return _by_name([[name] for name in own], classes, "the model's own class names", remedy)
+        return _listed(own, classes, "the model's own class names", remedy)
     if count != len(classes):
         raise ConxpError(
             f"The model has {count} outputs, but the images have {len(classes)} classes. {remedy}"
@@ -73,11 +75,12 @@ def require_plausible_order(outputs: Outputs, labels: np.ndarray, predictions: n
     fitting, assumed = confusion[moved, best[moved]].sum(), confusion[moved, moved].sum()
     if fitting >= max(10, 3 * assumed, 0.6 * confusion[:, moved].sum()):
         order = [outputs.names[i] for i in best]
+        remedy = "Name the data's classes." if outputs.numbered else "Give the true order with --classes."
         raise ConxpError(
             f"The model's outputs seem to be in another order than the data's classes: its accuracy is "
             f"{confusion.trace() / labelled.sum():.0%}, but would be "
             f"{confusion[np.arange(count), best].sum() / labelled.sum():.0%} with the order "
-            f"{','.join(order[:20])}{',...' * (count > 20)}. Give the true order with --classes."
+            f"{','.join(order[:20])}{',...' * (count > 20)}. {remedy}"
         )
 
 
@@ -96,29 +99,34 @@ def _imagenet_names(count: int) -> list[list[str]]:
     ]
 
 
-def _key(name: str) -> str:
-    return fold(name).replace(" ", "")
+def _listed(names: Sequence[str], classes: Sequence[str], source: str, remedy: str) -> Outputs:
+    """By name, unless the data only numbers its classes, as a `Dataset` with no `classes` does."""
+    numbers = {str(output): output for output in range(len(names))}
+    if set(classes) == set(numbers) and not set(names) & set(numbers):
+        of_class = tuple(numbers[name] for name in classes)
+        return Outputs(tuple(names), of_class, f"{source}, with label i as output i", True, numbered=True)
+    return _by_name([[name] for name in names], classes, source, remedy)
 
 
 def _all_known(names: Sequence[Sequence[str]], classes: Sequence[str]) -> bool:
-    return {*map(_key, classes)} <= {_key(name) for spellings in names for name in spellings}
+    return {*map(squeezed, classes)} <= {squeezed(name) for spellings in names for name in spellings}
 
 
 def _by_name(names: Sequence[Sequence[str]], classes: Sequence[str], source: str, remedy: str) -> Outputs:
     called: dict[str, set[int]] = {}
     for output, spellings in enumerate(names):
         for name in spellings:
-            called.setdefault(_key(name), set()).add(output)
-    if missing := [name for name in classes if _key(name) not in called]:
+            called.setdefault(squeezed(name), set()).add(output)
+    if missing := [name for name in classes if squeezed(name) not in called]:
         listed = ", ".join(missing[:5]) + f" and {len(missing) - 5} more" * (len(missing) > 5)
         examples = ", ".join(spellings[0] for spellings in names[:3])
         raise ConxpError(
             f"Going by {source} ({examples}, ...), the model has no output for {listed}. {remedy}"
         )
     for name in classes:
-        if len(found := sorted(called[_key(name)])) > 1:
+        if len(found := sorted(called[squeezed(name)])) > 1:
             both = " and ".join(f"{names[output][0]!r} (output {output})" for output in found[:2])
             raise ConxpError(
                 f"Going by {source}, the class {name!r} could be {both}. Give it a name of its own."
             )
-    return Outputs(tuple(n[0] for n in names), tuple(min(called[_key(name)]) for name in classes), source)
+    return Outputs(tuple(n[0] for n in names), tuple(min(called[squeezed(name)]) for name in classes), source)

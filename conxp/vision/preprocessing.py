@@ -76,8 +76,14 @@ def from_hugging_face(processor: Any) -> Preprocess:
 
 def overridden(own: Preprocess | None, text: str) -> Preprocessing:
     """`own` with the settings in `text` changed. With no `own`, pixels start from 0 to 1."""
+    text = "".join(text.lower().split())
     settings = dict(own.settings if isinstance(own, Preprocessing) else PLAIN)
-    for part in filter(None, "".join(text.lower().split()).split(",")):
+    if own is not None and not isinstance(own, Preprocessing) and not ("mean" in text and "std" in text):
+        raise ConxpError(
+            "The model's own preprocessing is code, so it cannot be changed in part. Give all of it, as in "
+            f"{EXAMPLE}."
+        )
+    for part in filter(None, text.split(",")):
         key, _, value = part.partition("=")
         try:
             settings |= _setting(key, value)

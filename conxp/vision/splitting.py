@@ -13,6 +13,7 @@ import torch
 from torch import Tensor, fx, nn
 
 from conxp.errors import ConxpError
+from conxp.oracles.logits import is_plain
 from conxp.vision.encoders import Encoder, Preprocess, evaluating
 
 MAX_FEATURES = 8192
@@ -54,7 +55,9 @@ def split(
         if cut and (needs_head or not layer):
             heads = _later_layers(model, calls, cut, features) if layer else [nn.Sequential(cut.module)]
             copies = (copy.deepcopy(head).double().requires_grad_(False) for head in heads)
-            head = next((head for head in copies if _reproduces(head, features, logits)), None)
+            head = next(
+                (head for head in map(plain_head, copies) if _reproduces(head, features, logits)), None
+            )
     if head is None and needs_head:
         where = f"after {layer!r}" if layer else "at its last linear layer"
         raise ConxpError(
@@ -78,7 +81,7 @@ def split(
     encoder = Encoder.of(_without(model, unused), preprocess, name, where)
     first_half = _FirstHalf(model, cut.name if cut else "", at_input=not layer and cut is not None)
     encoder = replace(encoder, load=lambda: (first_half, preprocess))
-    return Halves(encoder, _plain(head) if head and needs_head else None, features[0].numel())
+    return Halves(encoder, two_sided(head) if needs_head else None, features[0].numel())
 
 
 class _Reached(Exception):
@@ -224,44 +227,73 @@ def _reproduces(head: nn.Module, features: Tensor | None, expected: Tensor) -> b
         return False
     precision = max(1e-4, 8 * torch.finfo(expected.dtype).eps)
     tolerance = precision * float(expected.abs().max())
-    forms = logits, logits.softmax(1), logits.log_softmax(1), logits.sigmoid()
-    return any((form - expected).abs().max() <= tolerance for form in forms)
+    if (logits - expected).abs().max() <= tolerance:
+        return True
+    # Probabilities are compared by their logarithms, or a confident model would agree with any head.
+    floor = max(1e-30, torch.finfo(expected.dtype).tiny / precision)
+    logarithms = expected.double().clamp_min(floor).log()
+    pairs = [(logits.log_softmax(1), expected.double())]
+    if (expected >= 0).all():
+        pairs += [(form.clamp_min(floor).log(), logarithms) for form in (logits.softmax(1), logits.sigmoid())]
+    tolerance = 2 * precision * max(1.0, float(logits.abs().max()))
+    return any((ours - theirs).abs().max() <= tolerance for ours, theirs in pairs)
 
 
 def _leaves(module: nn.Module) -> Iterator[nn.Module]:
     """The steps of nested `Sequential`s, without those that do nothing in eval mode."""
-    if type(module) is nn.Sequential:
-        for child in module:
+    if is_plain(module, nn.Sequential):
+        for child in module:  # type: ignore[attr-defined]
             yield from _leaves(child)
-    elif not isinstance(module, nn.Identity | nn.Dropout):
+    elif not _is_among(module, nn.Identity, nn.Dropout):
         yield module
 
 
-def _plain(head: nn.Module) -> nn.Module:
+def _is_among(layer: nn.Module, *kinds: type[nn.Module]) -> bool:
+    return any(is_plain(layer, kind) for kind in kinds)
+
+
+def plain_head(head: nn.Module) -> nn.Module:
     """The same predictions from as few layers as can be, so that a linear head is known by its type."""
     steps: list[Any] = list(_leaves(head))
-    while steps and isinstance(steps[-1], nn.Softmax | nn.LogSoftmax | nn.Sigmoid):
+    while steps and _is_among(steps[-1], nn.Softmax, nn.LogSoftmax, nn.Sigmoid):
         steps.pop()
     if all(isinstance(step, nn.Unflatten | nn.Flatten) for step in steps[:2]):
         steps = steps[2:] if len(steps) > 2 and isinstance(steps[1], nn.Flatten) else steps
     if not any(isinstance(step, nn.Unflatten) for step in steps):
         steps = [step for step in steps if not isinstance(step, nn.Flatten)]
-    steps = [linear_head(step.weight, step.bias) if _is_linear(step) else step for step in steps]
-    if steps and _is_linear(steps[-1]):
-        steps[-1] = two_sided(steps[-1])
+    steps = [*map(_true_to_type, steps)]
     return (steps[0] if len(steps) == 1 else nn.Sequential(*steps)).eval()
 
 
+def _true_to_type(layer: Any) -> nn.Module:
+    if _is_linear(layer):
+        return linear_head(layer.weight, layer.bias)
+    return layer if is_plain(layer, type(layer)) and not isinstance(layer, nn.Linear) else _Opaque(layer)
+
+
+class _Opaque(nn.Module):
+    """Hides a subclass or a hooked layer, which would be proved about and saved as the layer it resembles."""
+
+    def __init__(self, layer: nn.Module) -> None:
+        super().__init__()
+        self.layer = layer
+
+    def forward(self, features: Tensor) -> Tensor:
+        return self.layer(features)
+
+
 def _is_linear(layer: nn.Module) -> bool:
-    """timm's own subclass only casts its weights. Any other might do anything."""
-    return type(layer) is nn.Linear or type(layer).__module__ == "timm.layers.linear"
+    """timm's own subclass only casts its weights. Any other might do anything, as might a hook."""
+    return is_plain(layer, type(layer) if type(layer).__module__ == "timm.layers.linear" else nn.Linear)
 
 
-def two_sided(layer: nn.Linear) -> nn.Linear:
+def two_sided(head: Any) -> Any:
     """A single logit, as trained with binary cross-entropy, becomes the second of two; the first is zero."""
-    if layer.out_features > 1:
-        return layer
-    return linear_head(*(torch.cat([torch.zeros_like(t), t]) for t in (layer.weight, layer.bias)))
+    if is_plain(head, nn.Sequential) and len(head):
+        return nn.Sequential(*head[:-1], two_sided(head[-1])).eval()
+    if not _is_linear(head) or head.out_features > 1:
+        return head
+    return linear_head(*(torch.cat([torch.zeros_like(t), t]) for t in (head.weight, head.bias)))
 
 
 def linear_head(weight: Tensor, bias: Tensor | None) -> nn.Linear:
