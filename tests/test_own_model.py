@@ -104,7 +104,7 @@ def test_the_model_itself_is_explained(explain, model, batch, eraser):
     run = explain(eraser=eraser, size=10, limit=20, behaviors={"all": np.arange(135)})
     (behavior,), head = run.behaviors, lambda edited: model[-1](edited.float())
     erasing = build_eraser(run.subject, run.concepts(behavior), run.settings)
-    features, logits = model[:-1](batch[0]).double().detach(), model(batch[0])
+    features, logits = model[:-1](batch[0]).double(), model(batch[0])
     assert torch.equal(head(erasing.erase(features, torch.ones(135, 10, dtype=torch.bool))), logits)
     assert (run.subject.predictions == logits.argmax(1).numpy()).all()
 
@@ -147,6 +147,56 @@ def test_a_data_set_and_bare_features_give_what_the_folder_gives(explain, model,
     assert model.training
 
 
+def test_a_data_set_that_only_numbers_its_classes_takes_their_names(explain, model, batch, home):
+    options = {
+        "images": list(zip(batch[0], batch[1].tolist(), strict=True)),
+        "preprocess": None,
+        "behaviors": {},
+    }
+    subject = explain(classes=["sky", "field", "red"], **options).subject
+    assert subject.classes == ("sky", "field", "red")
+    assert subject.accuracy[0] == (model(batch[0]).argmax(1) == batch[1]).sum()
+    with pytest.raises(ConxpError, match="reference images are files"):
+        explain(reference=home / "images", **options)
+
+
+@pytest.mark.parametrize("outputs", [1, 3])
+def test_a_head_on_features_is_treated_like_that_of_a_whole_model(explain, model, batch, tmp_path, outputs):
+    last = nn.Sigmoid() if outputs == 1 else nn.Softmax(1)
+    head = nn.Sequential(nn.Linear(160, 6), nn.ReLU(), nn.Dropout(), nn.Linear(6, outputs), last)
+    features, images = model[:-1](batch[0]), torch.utils.data.TensorDataset(batch[0])
+    options = {"classes": list("abc"[: max(2, outputs)]), "behaviors": {}, "preprocess": None}
+    explain(head, images, features=features, **options).save(tmp_path)
+    assert head.training and head[0].weight.dtype == torch.float32
+    saved = conxp.load_run(tmp_path).subject.head(features.double()).softmax(1)
+    torch.testing.assert_close(saved[:, -outputs:].float(), head.eval()(features))
+
+
+def test_words_near_no_image_come_last(explain):
+    run = explain(behaviors={})
+    subject, eligible = run.subject, np.flatnonzero(run.pool.weights)
+    mapped = (subject.features - subject.center) @ subject.to_clip.T + subject.clip_center
+    closest = eligible[np.argsort(-mapped @ run.pool.concepts.vectors[eligible].T)[:, :10]]
+    near = np.isin(run.order, closest).tolist()
+    assert near == sorted(near, reverse=True) and 0 < sum(near) < len(near)
+
+
+def test_an_eraser_of_ones_own_works_on_a_run(explain):
+    class Halving:
+        def erase(self, embeddings, masks):
+            return (embeddings + ortho.erase(embeddings, masks)) / 2
+
+    run = explain(size=6, limit=1, behaviors={"all": np.arange(135)})
+    subject, words = run.subject, run.concepts(run.behaviors[0])
+    ortho = build_eraser(subject, words, run.settings)
+    oracles = conxp.head_oracles(
+        subject.features, subject.pulled_back(words.vectors), subject.head, Halving()
+    )
+    rows, masks = np.arange(135), np.zeros((135, 6), bool)
+    ends = [run.oracles(run.behaviors[0]).logits(rows, kept) for kept in (masks, ~masks)]
+    np.testing.assert_allclose(oracles.logits(rows, masks), np.mean(ends, 0), atol=1e-9)
+
+
 def test_a_named_layer_gives_proofs_and_a_head_that_is_saved(explain, batch, home, tmp_path):
     deep = trained("build", batch, home)
     run = explain(deep, layer="2", limit=4, behaviors={"some": [0, 50, 100]}, out=tmp_path)
@@ -154,6 +204,9 @@ def test_a_named_layer_gives_proofs_and_a_head_that_is_saved(explain, batch, hom
     assert {axp.guarantee for result in run.behaviors[0].results for axp in result.axps} == {"proved"}
     saved = conxp.load_run(tmp_path).subject
     torch.testing.assert_close(saved.head(torch.tensor(saved.features).double()).float(), deep(batch[0]))
+    deep[-1].bias.data[0] += 1e-4  # no prediction changes, though explanations may
+    with pytest.raises(ConxpError, match="head has changed"):
+        conxp.explain_model(deep, home / "images", from_run=tmp_path, preprocess=PREPARE)
 
 
 def test_a_probe_is_judged_on_images_that_it_never_saw(explain, model, home, tmp_path):
@@ -200,6 +253,8 @@ def test_images_all_alike_and_features_that_say_nothing_are_refused(explain, mod
         ({"model": None, "probe": True, "preprocess": None}, "--probe needs a model of your own"),
         ({"preprocess": None, "features": np.ones((7, 160))}, "one row for each of the 135"),
         ({"preprocess": None, "features": np.full((135, 160), np.nan)}, "Row 0 of features holds NaN"),
+        ({"preprocess": None, "features": "features.npy"}, "table of numbers"),
+        ({"model": "src/net.py:build"}, "src/net.py is src.net"),
         ({"model": nn.Linear(5, 3), "preprocess": None, "features": np.ones((135, 9))}, "takes 5 dimensions"),
     ],
 )
@@ -299,6 +354,9 @@ def test_of_two_similar_words_the_later_goes():
 def test_core_wordnet_is_read_as_published(data):
     words = read_lexicon(data / "words" / "core-wordnet.txt")
     assert {"able", "dog"} <= words and "the" not in words and len(words) > 3000
+    without_verbs = read_lexicon(data / "words" / "core-wordnet.txt", verbs=False)
+    assert "sit" in words - without_verbs
+    assert set((data / "words" / "paper-rival10.txt").read_text().split()) <= without_verbs
 
 
 @pytest.mark.parametrize(("images", "features"), [(60, 8), (25, 40)])

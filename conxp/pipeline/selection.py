@@ -23,6 +23,8 @@ WITHOUT_CLOSED_FORM = 16
 ENOUGH_EXPLAINED = 0.8
 SPLICE_STEP = 8
 """SpLiCE decomposes the images afresh for every size, so its vocabulary grows in steps of this many."""
+LAST_RESORT = 1e-6
+"""The weight of a word that is near no image, for a model whose features are mapped to CLIP."""
 SAMPLE = 5000
 """The most images that the ordering looks at."""
 
@@ -105,7 +107,11 @@ def _forward(
     if isinstance(subject.head, torch.nn.Linear):
         # The directions in which the head tells its answers apart count as much as the images' own.
         spread += _shape(subject.head.weight.detach().cpu().numpy()[answers[:: -(-len(answers) // SAMPLE)]])
-    return forward_selection(vectors, spread, count, weights * familiarity(reference, vectors, offsets))
+    familiar = familiarity(reference, vectors, offsets)
+    if subject.to_clip is not None:
+        # The map sends any word into the few directions in which the images vary, "stew" as well as "lake".
+        familiar = np.where(familiar > familiar.min(), familiar, LAST_RESORT * familiar)
+    return forward_selection(vectors, spread, count, weights * familiar)
 
 
 def _shape(points: np.ndarray) -> np.ndarray:

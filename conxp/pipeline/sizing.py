@@ -87,7 +87,7 @@ def study_vocabulary(
     words = list(pool_words() if base is None else read_words(base))[:: -1 if rarest_first else 1]
     steps = {"in the base list": len(words)}
     if lexicon is not None:
-        known = read_lexicon(lexicon)
+        known = read_lexicon(lexicon, verbs=not settings.paper)
         words = [word for word in words if fold(word) in known]
         steps["also in the lexicon"] = len(words)
         if not words:

@@ -12,14 +12,18 @@ from conxp.vision.textfiles import Listing, fold, read_list, read_text
 
 SIMILAR = 0.9
 """The cosine between text embeddings, not centred, above which two words count as one."""
-CORE_WORDNET_LINE = re.compile(r"^\s*[anvr] \[[^\]]*%[^\]]*\] \[([^\]]+)\]", re.MULTILINE)
+CORE_WORDNET_LINE = re.compile(r"^\s*([anvr]) \[([^\]%]+)%", re.MULTILINE)
 ROWS_PER_STEP = 1024
 
 
-def read_lexicon(source: Listing) -> set[str]:
-    """The folded words of a plain list, or of Core WordNet as Princeton publishes it."""
+def read_lexicon(source: Listing, verbs: bool = True) -> set[str]:
+    """The folded words of a plain list, or of Core WordNet as Princeton publishes it.
+
+    A sense's word is the one in its key. The paper's published vocabularies hold no word that is only a verb.
+    """
     senses = CORE_WORDNET_LINE.findall(read_text(source)) if isinstance(source, str | os.PathLike) else []
-    return set(map(fold, senses or read_list(source)))
+    words = [word.replace("_", " ") for kind, word in senses if verbs or kind != "v"]
+    return set(map(fold, words if senses else read_list(source)))
 
 
 def near_duplicates(text_embeddings: np.ndarray, threshold: float = SIMILAR) -> np.ndarray:
