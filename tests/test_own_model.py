@@ -16,6 +16,7 @@ from toy import COLOURS, WORDS, picture, save_clip, save_images
 import conxp
 from conxp import ConxpError
 from conxp.cli import main
+from conxp.pipeline import selection
 from conxp.pipeline.erasure import build_eraser
 from conxp.vision import alignment
 from conxp.vision.cav import Tags, read_tags, sanity_checks
@@ -172,13 +173,14 @@ def test_a_head_on_features_is_treated_like_that_of_a_whole_model(explain, model
     torch.testing.assert_close(saved[:, -outputs:].float(), head.eval()(features))
 
 
-def test_words_near_no_image_come_last(explain):
+def test_words_near_no_image_give_way(explain, monkeypatch):
     run = explain(behaviors={})
     subject, eligible = run.subject, np.flatnonzero(run.pool.weights)
     mapped = (subject.features - subject.center) @ subject.to_clip.T + subject.clip_center
     closest = eligible[np.argsort(-mapped @ run.pool.concepts.vectors[eligible].T)[:, :10]]
-    near = np.isin(run.order, closest).tolist()
-    assert near == sorted(near, reverse=True) and 0 < sum(near) < len(near)
+    monkeypatch.setattr(selection, "FAR_FETCHED", 1)
+    unweighted = selection.order_pool(subject, run.pool, run.settings)
+    assert np.isin(run.order[:24], closest).sum() > np.isin(unweighted[:24], closest).sum()
 
 
 def test_an_eraser_of_ones_own_works_on_a_run(explain):

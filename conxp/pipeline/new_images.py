@@ -52,6 +52,7 @@ def with_new_images(run: Run, inputs: Inputs, settings: dict[str, Any]) -> Run:
         predictions=predict(head, features),
         extra_reference=old.reference(),
         outside_reference=True,
+        clip_embeddings=None,
     )
     return replace(run, subject=subject, settings=replace(run.settings, **settings), behaviors=())
 

@@ -91,6 +91,7 @@ def round_trip(subject: Subject, forward: AffineMap, back: AffineMap) -> Subject
 def _moved(subject: Subject, reference: np.ndarray, head: Head) -> Subject:
     own, extra = np.split(reference.astype(np.float32), [len(subject.features)])
     extra_reference = extra if len(extra) else None
+    subject = replace(subject, clip_embeddings=None)
     return replace(
         subject, features=own, extra_reference=extra_reference, head=head, to_clip=None, centered=True
     )

@@ -23,8 +23,8 @@ WITHOUT_CLOSED_FORM = 16
 ENOUGH_EXPLAINED = 0.8
 SPLICE_STEP = 8
 """SpLiCE decomposes the images afresh for every size, so its vocabulary grows in steps of this many."""
-LAST_RESORT = 1e-6
-"""The weight of a word that is near no image, for a model whose features are mapped to CLIP."""
+FAR_FETCHED = 0.1
+"""The weight of a word that is near no image, under a map to CLIP. A strong enough cue still wins."""
 SAMPLE = 5000
 """The most images that the ordering looks at."""
 
@@ -108,10 +108,14 @@ def _forward(
         # The directions in which the head tells its answers apart count as much as the images' own.
         spread += _shape(subject.head.weight.detach().cpu().numpy()[answers[:: -(-len(answers) // SAMPLE)]])
     familiar = familiarity(reference, vectors, offsets)
+    weights = weights * familiar
     if subject.to_clip is not None:
         # The map sends any word into the few directions in which the images vary, "stew" as well as "lake".
-        familiar = np.where(familiar > familiar.min(), familiar, LAST_RESORT * familiar)
-    return forward_selection(vectors, spread, count, weights * familiar)
+        # Later words are only used where the first explain too little, so there any that helps will do.
+        fitting = weights * np.where(familiar > familiar.min(), 1, FAR_FETCHED)
+        first = forward_selection(vectors, spread, min(count, SMALLEST), fitting)
+        weights[first] = 1e6 ** np.arange(len(first), 0, -1)  # taken again, in that order
+    return forward_selection(vectors, spread, count, weights)
 
 
 def _shape(points: np.ndarray) -> np.ndarray:
