@@ -5,10 +5,11 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
+from safetensors.torch import load, save
 from torch import nn
 from toy import picture, save_clip, save_images
 
-from conxp import ConxpError
+from conxp import ConxpError, explain_model
 from conxp.vision import cache
 from conxp.vision.clip import load_clip
 from conxp.vision.embedding import embed
@@ -69,6 +70,15 @@ def test_no_change_reuses_stale_entries(folder):
     for module, preprocess in [*cases, (network(), lambda image: 1 - to_tensor(image))]:
         images, vectors = embed(load_images(folder), Encoder.of(module, preprocess, "net"))
         np.testing.assert_allclose(vectors, directly(images, module, preprocess), atol=1e-5)
+
+
+def test_a_file_that_changes_during_a_run_is_not_cached_as_it_was(folder):
+    images, encoder = load_images(folder), Encoder.of(network(), to_tensor, "net")
+    original = (folder / "red/00.png").read_bytes()
+    picture(5).save(folder / "red/00.png")
+    assert list(embed(images, encoder).images.skipped) == ["red/00.png"]
+    (folder / "red/00.png").write_bytes(original)
+    np.testing.assert_allclose(embed(images, encoder).vectors, directly(images, network()), atol=1e-5)
 
 
 def test_unreadable_files_never_shift_the_labels(folder):
@@ -152,6 +162,23 @@ def test_clip_equals_open_clip_even_after_its_weights_change(folder, tmp_path):
         np.testing.assert_allclose(
             load_clip(name).encode_words(words, templates), np.stack(expected), atol=1e-5
         )
+
+
+@pytest.mark.parametrize(
+    "name, damage, cause",
+    [
+        ("text_projection", lambda weight: weight * np.nan, "NaN for text"),
+        ("logit_scale", lambda weight: weight * np.nan, "logit scale"),
+        ("visual.proj", lambda weight: weight * 0, "gives zeros"),
+        ("visual.proj", lambda weight: weight[:9], "fit the architecture"),
+    ],
+)
+def test_clip_with_weights_that_make_no_sense(folder, tmp_path, name, damage, cause):
+    clip, path = save_clip(tmp_path / "clip"), tmp_path / "clip/open_clip_model.safetensors"
+    weights = load(path.read_bytes())
+    path.write_bytes(save(weights | {name: damage(weights[name])}))
+    with pytest.raises(ConxpError, match=cause):
+        explain_model(clip, folder)
 
 
 def test_clip_that_cannot_load(monkeypatch):

@@ -31,6 +31,9 @@ DEEP = np.asarray(GREY, np.uint16) * 257
         ("deep.png", Image.fromarray(DEEP), {}, GREY),
         ("deep.tiff", Image.fromarray(DEEP.astype(">u2")), {}, GREY),
         ("deep.pgm", Image.fromarray(DEEP), {}, GREY),
+        ("shallow.png", Image.fromarray(np.asarray(GREY, np.uint16)), {}, GREY),
+        ("shallow.tiff", GREY.convert("I"), {}, GREY),
+        ("bad-exif.png", COLOUR, {"exif": b"Exif\0\0not a TIFF header"}, COLOUR),
         ("float.tiff", Image.fromarray(np.asarray(GREY, np.float32) / 255), {}, GREY),
         ("turned.png", COLOUR.transpose(Image.Transpose.ROTATE_90), {"exif": SIDEWAYS}, COLOUR),
         ("lossless.WEBP", COLOUR, {"lossless": True}, COLOUR),
@@ -40,6 +43,38 @@ DEEP = np.asarray(GREY, np.uint16) * 257
 def test_an_image_gives_what_its_clean_twin_gives(tmp_path, name, image, options, twin):
     image.save(tmp_path / name, **options)
     assert np.array_equal(load_images(tmp_path).open(0), twin.convert("RGB"))
+
+
+@pytest.mark.parametrize(
+    "pixels, photometric", [(65535 - DEEP, "miniswhite"), (DEEP.astype(np.uint32) * 65537, "minisblack")]
+)
+def test_a_scientific_tiff_gives_what_its_clean_twin_gives(tmp_path, pixels, photometric):
+    pytest.importorskip("tifffile").imwrite(tmp_path / "scan.tif", pixels, photometric=photometric)
+    assert np.array_equal(open_picture(tmp_path / "scan.tif"), GREY.convert("RGB"))
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("suffix", [".avif", ".bmp", ".gif", ".jp2", ".jpg", ".png", ".tif", ".webp"])
+def test_damage_anywhere_in_a_file_never_crashes(tmp_path, suffix):
+    if suffix not in Image.registered_extensions():
+        pytest.skip(f"this Pillow does not write {suffix}")
+    path, refused = tmp_path / f"image{suffix}", 0
+    COLOUR.save(path)
+    whole = path.read_bytes()
+    for place in range(0, len(whole), len(whole) // 40):
+        for content in whole[:place], whole[:place] + bytes(4) + whole[place + 4 :]:
+            path.write_bytes(content)
+            try:
+                assert open_picture(path).mode == "RGB"
+            except UnreadableImage:
+                refused += 1
+    assert refused > 20
+
+
+def test_postscript_under_a_pictures_name_is_not_run(tmp_path):
+    COLOUR.save(tmp_path / "drawing.jpg", "EPS")
+    with pytest.raises(UnreadableImage, match="a drawing"):
+        open_picture(tmp_path / "drawing.jpg")
 
 
 def test_oversized_images_are_refused_before_decoding(tmp_path):
@@ -111,6 +146,25 @@ def test_a_table_gives_what_the_folders_give(tmp_path):
         load_images(table)
 
 
+def test_a_tables_numbered_and_missing_labels(tmp_path):
+    names = load_images(save_images(tmp_path)).names
+    cells = ["10", "2.0", "2", "9", "NaN", "#N/A", "NA", ""]
+    rows = [f"{name},{cell},Test." for name, cell in zip(names, cells, strict=False)]
+    (tmp_path / "labels.csv").write_text("\n".join(["path,label,split", *rows]))
+    images = load_images(tmp_path / "labels.csv")
+    assert images.classes == ("2", "9", "10") and set(images.splits) == {"test"}
+    assert images.labels.tolist() == [2, 0, 0, 1, -1, -1, -1, -1]
+
+
+def test_a_datasets_unreadable_file_is_skipped_and_shifts_no_label(tmp_path):
+    from torchvision import datasets
+
+    (save_images(tmp_path, 2) / "BlueSky/01.png").write_bytes(b"junk")
+    images = load_images(datasets.ImageFolder(tmp_path))
+    assert list(images.skipped) == ["#1"] and images.labels.tolist() == [0, 1, 1, 2, 2]
+    assert np.array_equal(images.open(1), Image.open(tmp_path / "green_field/00.png"))
+
+
 def test_identical_files_under_different_labels_are_reported(tmp_path):
     save_images(tmp_path)
     shutil.copy(tmp_path / "red/00.png", tmp_path / "BlueSky/copy.png")
@@ -136,6 +190,7 @@ def test_sources_that_make_no_sense(tmp_path, monkeypatch):
         (tmp_path, "no images"),
         (tmp_path / "x", "not exist"),
         ([], "empty"),
+        ("", "empty"),
         (3, "not int"),
     ):
         with pytest.raises(ConxpError, match=cause):
@@ -143,12 +198,6 @@ def test_sources_that_make_no_sense(tmp_path, monkeypatch):
     monkeypatch.setattr(sources, "MAX_IMAGES", 5)
     with pytest.raises(ConxpError, match="limit"):
         load_images(save_images(tmp_path))
-
-
-def test_torchvision_by_name_reads_what_it_has_downloaded(tmp_path, monkeypatch):
-    monkeypatch.setenv("CONXP_CACHE", str(tmp_path))
-    save_images(tmp_path / "datasets/eurosat/2750")
-    assert load_images("torchvision:EuroSAT").classes == tuple(COLOURS)
 
 
 def test_class_names():

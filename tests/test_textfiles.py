@@ -1,6 +1,9 @@
+from pathlib import Path
+
 import pytest
 
 from conxp import ConxpError
+from conxp.cli import options
 from conxp.vision import textfiles
 from conxp.vision.textfiles import read_list, read_table
 
@@ -32,14 +35,65 @@ def saved(tmp_path, content):
         'fur;;\n;;\n"pointed ears";;\ncafé;;\n',
         "fur; pointed ears; café\n",
         "fur,pointed ears,café",
+        "\ufefffur\n\ufeffpointed ears\u200b\ncafé\n",
+        "Pets\n====\nfur\npointed ears\ncafé\n",
+        "pets\n- fur\n- pointed ears\n- café\n",
+        "1. fur\n2. pointed ears\n3. café\n",
     ],
 )
 def test_a_list_however_saved(tmp_path, content):
-    assert read_list(saved(tmp_path, content)) == WORDS
+    assert read_list(saved(tmp_path, content), known=[]) == WORDS
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "Pets\nfur\nsnow\n",
+        "PETS\nFur\nSnow\n",
+        "Pets, May\n\nFur\nSnow\n",
+        "my words\nfur\nsnow\n",
+        "things to try on the pets\nfur\nsnow\n",
+    ],
+)
+def test_a_first_line_that_may_be_a_title_is_never_guessed(tmp_path, content):
+    with pytest.raises(ConxpError, match=r"line 1: .* may be a title"):
+        read_list(saved(tmp_path, content), known=[])
+    assert len(read_list(saved(tmp_path, "# " + content), known=[])) == 2
+
+
+@pytest.mark.parametrize("first", ["Labrador", "Price labels", "label", "shopping list"])
+def test_a_known_or_quoted_first_line_is_an_item(tmp_path, first):
+    expected = [first, "fur", "snow"]
+    assert read_list(saved(tmp_path, f"{first}\nfur\nsnow"), known=[first.upper()]) == expected
+    assert read_list(saved(tmp_path, f'"{first}"\nfur\nsnow'), known=[]) == expected
+
+
+def test_a_json_list(tmp_path):
+    path = tmp_path / "classes.json"
+    path.write_text('[\n "tench, Tinca",\n "cat"\n]')
+    assert read_list(path) == ["tench, Tinca", "cat"]
+    path.write_text('{"0": "cat"}')
+    with pytest.raises(ConxpError, match="JSON list"):
+        read_list(path)
+
+
+def test_a_typed_value_is_a_file_or_the_items():
+    assert options.listing("fur; snow") == options.listing("fur, snow") == ["fur", " snow"]
+    assert options.listing("words, May.txt") == Path("words, May.txt")
+    assert options.captions("a {label}") == ["a {label}"]
+    assert options.renaming("a=b;c=d") == {"a": "b", "c": "d"}
+    for parse, value, cause in (
+        (options.listing, "fur", "no file"),
+        (options.renaming, "a=b,c", "has no ="),
+        (options.renaming, "a=b,a=c", "two values"),
+    ):
+        with pytest.raises(ConxpError, match=cause):
+            parse(value)
 
 
 def test_a_word_that_could_be_a_heading_is_kept_inside_a_list(tmp_path):
-    assert read_list(saved(tmp_path, "bottle\nlabel\ncork\n")) == ["bottle", "label", "cork"]
+    for gap in "\n", "\n\n":
+        assert read_list(saved(tmp_path, f"bottle{gap}label{gap}cork")) == ["bottle", "label", "cork"]
 
 
 def test_phrases_keep_their_commas_and_quotes(tmp_path):
@@ -55,6 +109,7 @@ def test_phrases_keep_their_commas_and_quotes(tmp_path):
     [
         ("fur;ears\nsky;sea\n", "line 1, holds several"),
         ("\n\n", "empty"),
+        ("{\\rtf1\\ansi\nfur\\\nsnow}", "rich text"),
         ("café\n".encode("cp1252"), "UTF-8"),
         ("fur\n".encode("utf-16"), "UTF-8"),
     ],

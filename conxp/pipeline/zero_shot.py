@@ -9,7 +9,7 @@ import torch
 
 from conxp.errors import ConxpError
 from conxp.pipeline.subject import Subject, predict
-from conxp.vision.classes import Names, class_names, find_class, match_class
+from conxp.vision.classes import Names, class_matcher, class_names, find_class, readable
 from conxp.vision.clip import Clip
 from conxp.vision.concepts import caption_means, unit
 from conxp.vision.embedding import embed
@@ -18,13 +18,15 @@ from conxp.vision.splitting import linear_head
 from conxp.vision.textfiles import Listing, read_list
 
 MAX_CLASSES = 25_000
+MOST_NAMED = 10
 
 
 def zero_shot_classes(
     images: ImageSet, classes: Listing | None = None, names: Names | None = None
 ) -> tuple[tuple[str, ...], tuple[int, ...]]:
     """The classes to choose from, and the place among them of each class in the data."""
-    listed = list(images.classes) if classes is None else read_list(classes, phrases=True)
+    known = [*images.classes, *map(readable, images.classes)]
+    listed = list(images.classes) if classes is None else read_list(classes, phrases=True, known=known)
     if len(listed) > MAX_CLASSES:
         raise ConxpError(f"There are {len(listed):,} classes, and the limit is {MAX_CLASSES:,}.")
     if len(listed) < 2:
@@ -34,10 +36,10 @@ def zero_shot_classes(
             "for each class, or list the classes with --classes."
         )
     places = {name: index for index, name in enumerate(listed)}
-    outputs = []
+    match, outputs = class_matcher(places), []
     for folder, name in zip(images.classes, class_names(images.classes), strict=True):
-        index = match_class(folder, places)
-        index = match_class(name, places) if index is None else index
+        index = match(folder)
+        index = match(name) if index is None else index
         if index is None:
             try:
                 index = find_class(name, places)
@@ -61,6 +63,10 @@ def zero_shot(
     """The classifier as open_clip builds it. Nothing in it is centred."""
     head = linear_head(torch.tensor(clip.logit_scale * unit(caption_means(clip, classes, prompts))), None)
     images, embeddings = embed(images, clip.encoder, device=device)
+    if not (directed := embeddings.any(1)).all():
+        raise ConxpError(
+            f"CLIP {clip.name} gives zeros for {images.names[directed.argmin()]}. Check its weights."
+        )
     features = unit(embeddings).astype(np.float32)
     about = {
         "model": f"zero-shot CLIP {clip.name}",
@@ -69,4 +75,10 @@ def zero_shot(
         "clip": clip.name,
         "prompts": list(prompts),
     }
-    return Subject(images, features, head, classes, outputs, predict(head, features), about=about)
+    subject = Subject(images, features, head, classes, outputs, predict(head, features), about=about)
+    # A stray line in the list is a class like any other, and may win.
+    if others := [classes[i] for i in sorted(set(range(len(classes))) - set(outputs))]:
+        more = f" and {len(others) - MOST_NAMED:,} more" * (len(others) > MOST_NAMED)
+        title = "Further classes, which no image has" if outputs else "Classes"
+        return subject.noting(f"{title}: {', '.join(others[:MOST_NAMED])}{more}.")
+    return subject

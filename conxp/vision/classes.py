@@ -5,10 +5,11 @@ from __future__ import annotations
 import difflib
 import os
 import re
-from collections.abc import Mapping, Sequence
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
 
 from conxp.errors import ConxpError
-from conxp.vision.textfiles import fold, read_table, tidy
+from conxp.vision.textfiles import fold, read_table, squeezed, tidy
 
 Names = Mapping[str, str] | str | os.PathLike[str]
 """Better names for classes: by their names in the data, or a table with the columns `folder` and `name`."""
@@ -26,11 +27,14 @@ def class_names(folders: Sequence[str], names: Names | None = None) -> tuple[str
     shown = [readable(folder) for folder in folders]
     if any(re.fullmatch(r"n\d{8}", name) for name in shown):
         shown = _with_imagenet_names(shown)
-    shown = [tidy(f) if shown.count(name) > 1 else name for f, name in zip(folders, shown, strict=True)]
+    uses = Counter(shown)
+    shown = [tidy(f) if uses[name] > 1 else name for f, name in zip(folders, shown, strict=True)]
     spellings = {name: i for of in (shown, folders) for i, name in enumerate(of)}
     given: dict[int, str] = {}
+    match = class_matcher(spellings)
     for folder, name in _pairs(names):
-        index = find_class(folder, spellings)
+        if (index := match(folder)) is None:
+            index = find_class(folder, spellings)
         if not name or fold(given.setdefault(index, name)) != fold(name):
             raise ConxpError(f"Give the class {folder!r} exactly one name.")
         shown[index] = given[index]
@@ -56,11 +60,14 @@ def _with_imagenet_names(ids: Sequence[str]) -> list[str]:
     return [known.get(wordnet_id, wordnet_id).split(",")[0].lower() for wordnet_id in ids]
 
 
+def class_matcher(spellings: Mapping[str, int]) -> Callable[[str], int | None]:
+    """Gives the class spelt so, or else spelt so but for letter case, spaces and hyphens."""
+    loosely = {squeezed(spelling): index for spelling, index in reversed(list(spellings.items()))}
+    return lambda name: spellings.get(name, loosely.get(squeezed(name)))
+
+
 def match_class(name: str, spellings: Mapping[str, int]) -> int | None:
-    """The class spelt so, or else spelt so but for letter case, spaces and hyphens."""
-    if name in spellings:
-        return spellings[name]
-    return next((i for spelling, i in spellings.items() if _squeezed(spelling) == _squeezed(name)), None)
+    return class_matcher(spellings)(name)
 
 
 def find_class(name: str, spellings: Mapping[str, int]) -> int:
@@ -72,7 +79,3 @@ def find_class(name: str, spellings: Mapping[str, int]) -> int:
     hint = f" Did you mean {by_fold[close[0]]!r}?" if close else ""
     listed = ", ".join(sorted(known)[:20]) + f" and {len(known) - 20:,} more" * (len(known) > 20)
     raise ConxpError(f"There is no class {name!r}.{hint} The classes are: {listed or 'none'}.")
-
-
-def _squeezed(name: str) -> str:
-    return fold(name).replace(" ", "")

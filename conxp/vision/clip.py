@@ -62,6 +62,8 @@ class Clip:
                         batch = order[start : start + step]
                         captions = [text.replace("{}", missing[key]) for key in batch for text in templates]
                         units = encode_tokens(model, tokenize(captions).to(device))
+                        if not units.isfinite().all():
+                            raise ConxpError(f"CLIP {self.name} gives NaN for text. Check its weights.")
                         known.add(batch, units.reshape(len(batch), len(templates), -1).mean(1).cpu().numpy())
                         advance(len(batch))
         return np.stack([known.vectors[key] for key in keys])
@@ -101,6 +103,8 @@ def _identify(name: str) -> Clip:
     model, preprocess, _ = _create(name, _stamp(name))
     encoder = Encoder.of(model.visual, preprocess, name)
     scale = float(model.logit_scale.detach().exp())
+    if not np.isfinite(scale):
+        raise ConxpError(f"CLIP {name} has NaN or infinity as its logit scale. Check its weights.")
     fields = vars(Clip(name, encoder.fingerprint, fingerprint(model), encoder.preprocessing, scale))
     write_cached(_note(name), json.dumps({"clip": fields, "checksum": digest(fields).hex()}).encode())
     return Clip(**fields)
@@ -155,9 +159,13 @@ def _create(name: str, stamp: str) -> tuple[Any, Any, Any]:
         )
         return model.eval(), preprocess, open_clip.get_tokenizer(architecture)
     except Exception as error:  # the hub, torch and open_clip each raise their own
-        raise ConxpError(
-            f"Cannot load CLIP {name}. Its first use downloads the weights from huggingface.co and needs a "
-            f"network; a checkpoint on disk must fit the architecture. The cause: {str(error)[:300]}"
-        ) from error
+        on_disk = name.startswith("local-dir:") or (weights and not config)
+        remedy = (
+            "The checkpoint must be whole, and fit the architecture."
+            if on_disk
+            else "Its first use downloads the weights from huggingface.co and needs a network."
+        )
+        cause = " ".join(str(error).split())[:300]
+        raise ConxpError(f"Cannot load CLIP {name}. {remedy} The cause: {cause}") from error
     finally:
         logging.disable(disabled)

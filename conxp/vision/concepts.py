@@ -49,7 +49,7 @@ def pool_words() -> tuple[str, ...]:
 
 
 def read_words(source: Listing) -> list[str]:
-    words = read_list(source)
+    words = read_list(source, known=pool_words())
     if len(words) > MAX_WORDS:
         raise ConxpError(f"There are {len(words):,} concepts, and the limit is {MAX_WORDS:,}.")
     if len(longest := max(words, key=len)) > MAX_WORD_LENGTH:
@@ -112,8 +112,13 @@ def near_classes(concepts: Concepts, classes: Concepts, threshold: float = NEAR_
     """bool[n, K]: the word is spelt within the class's name, or the reverse, or means much the same."""
     near = concepts.vectors @ classes.vectors.T >= threshold
     names = [_stems(name) for name in classes.words]
+    holding: dict[str, list[int]] = {}
+    for column, name in enumerate(names):
+        for stem in name:
+            holding.setdefault(stem, []).append(column)
     for row, stems in zip(near, map(_stems, concepts.words), strict=True):
-        row |= [bool(stems and name) and (stems <= name or name <= stems) for name in names]
+        sharing = {column for stem in stems for column in holding.get(stem, ())}
+        row[[column for column in sharing if stems <= names[column] or names[column] <= stems]] = True
     return near
 
 

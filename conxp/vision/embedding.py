@@ -19,7 +19,7 @@ from conxp.vision.cache import VectorCache
 from conxp.vision.encoders import Encoder, Preprocess, evaluating
 from conxp.vision.images import ImageSet
 from conxp.vision.parcels import Parcel
-from conxp.vision.pictures import UnreadableImage
+from conxp.vision.pictures import UnreadableImage, file_key
 
 # The number rises whenever `pictures` decodes a file differently.
 CACHE_KIND = "images-1"
@@ -144,7 +144,11 @@ def _batches(
 
     def prepare(row: int) -> Tensor | None:
         try:
-            return preprocess(images.open(row)) if preprocess else torch.as_tensor(images.item(row))
+            tensor = preprocess(images.open(row)) if preprocess else torch.as_tensor(images.item(row))
+            # Hours may have passed since it was hashed. The cache must not keep it under its old content.
+            if images.root and file_key(images.item(row)) != images.keys[row]:
+                raise UnreadableImage("changed since it was first read")
+            return tensor
         except UnreadableImage as error:
             unreadable[images.keys[row]] = str(error)
             return None

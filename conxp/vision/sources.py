@@ -5,6 +5,7 @@ from __future__ import annotations
 import copy
 import hashlib
 import os
+import re
 import unicodedata
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -17,19 +18,21 @@ from PIL import Image
 
 from conxp.errors import ConxpError
 from conxp.vision import progress
-from conxp.vision.cache import cache_folder
+from conxp.vision.downloads import cifar10, eurosat
 from conxp.vision.images import HELD_OUT_SPLITS, TRAINING_SPLITS, UNLABELLED, ImageSet, image_and_label
-from conxp.vision.pictures import SUFFIXES, to_rgb
-from conxp.vision.textfiles import fold, read_table, tidy
+from conxp.vision.pictures import SUFFIXES, UnreadableImage, file_key, to_rgb
+from conxp.vision.textfiles import fold, read_table, squeezed, tidy
 
 MAX_IMAGES = 2_000_000
-MAX_FILE_BYTES = 2**30
 SPLITS = TRAINING_SPLITS + HELD_OUT_SPLITS
 TABLE_COLUMNS = {
     "path": ("file", "filename", "file name", "filepath", "file path", "image", "image path", "img"),
     "label": ("class", "category", "class name", "target"),
     "split": ("set", "subset"),
 }
+# What R, pandas and spreadsheets write in a cell that has no value. "none" and "Na" may well be classes.
+NO_LABEL = re.compile(r"NA|NaN|nan|NULL|<NA>|#?N/A|n/a|#[A-Z/0]+[!?]")
+WHOLE_NUMBER = re.compile(r"(\d{1,9})([.,]0+)?")
 
 
 class _Entry(NamedTuple):
@@ -44,13 +47,15 @@ def load_images(source: Any) -> ImageSet:
         return source
     if not isinstance(source, str | os.PathLike):
         return _from_dataset(source)
+    if source == "":  # an unset shell variable must not mean the current folder
+        raise ConxpError("The path of the images is empty. For the current folder, give a dot.")
     if str(source).startswith("torchvision:"):
         return _from_torchvision(str(source).partition(":")[2])
     path = Path(os.path.abspath(Path(source).expanduser()))
     if path.is_dir():
         return _from_files(path, _folder_entries(path))
     if not path.exists():
-        named = fold(path.name).replace(" ", "") in ("cifar10", "eurosat")
+        named = squeezed(path.name) in ("cifar10", "eurosat")
         raise ConxpError(
             f"{source} does not exist." + f" To download it, give torchvision:{path.name}." * named
         )
@@ -58,7 +63,7 @@ def load_images(source: Any) -> ImageSet:
         return _from_files(path.parent, [_Entry(path.name, "", "")])
     if path.suffix.lower() not in (".csv", ".tsv", ".txt"):
         raise ConxpError(f"{source} is not a folder, an image or a CSV file. If it is an archive, unpack it.")
-    return _from_files(path.parent, _table_entries(path))
+    return _in_numeric_order(_from_files(path.parent, _table_entries(path)))
 
 
 def _folder_entries(root: Path) -> list[_Entry]:
@@ -110,11 +115,33 @@ def _table_entries(table: Path) -> list[_Entry]:
         if not cells["path"]:
             raise ConxpError(f"{table}, line {line}, has no path.")
         name = _as_on_disk(table.parent, cells["path"])
-        entry = _Entry(name, cells["label"], cells.get("split", "").lower())
+        entry = _Entry(name, _label_in(cells["label"]), fold(cells.get("split", "")))
         first, earlier = entries.setdefault(name, (line, entry))
         if fold(earlier.label) != fold(entry.label):
             raise ConxpError(f"{table} gives {name} two labels, on lines {first} and {line}. Keep one.")
+    if unknown := sorted({entry.split for _, entry in entries.values()} - {"", *SPLITS}):
+        progress.note(
+            f"{table}: the split {unknown[0]!r} is not one of {', '.join(HELD_OUT_SPLITS)}, so its images "
+            "do not count as held out."
+        )
     return sorted(entry for _, entry in entries.values())
+
+
+def _label_in(cell: str) -> str:
+    """A column of whole numbers comes back from pandas as 1.0 once one of its cells is empty."""
+    if NO_LABEL.fullmatch(cell):
+        return ""
+    number = WHOLE_NUMBER.fullmatch(cell)
+    return number[1] if number else cell
+
+
+def _in_numeric_order(images: ImageSet) -> ImageSet:
+    """In a table, the label 10 is a model's output 10, and so comes after 9."""
+    if not all(map(WHOLE_NUMBER.fullmatch, images.classes)):
+        return images
+    order = np.argsort([int(name) for name in images.classes], kind="stable")
+    labels = np.append(np.argsort(order), UNLABELLED)[images.labels]
+    return replace(images, classes=tuple(images.classes[i] for i in order), labels=labels)
 
 
 def _as_on_disk(root: Path, name: str) -> str:
@@ -131,22 +158,13 @@ def _from_files(root: Path, entries: Sequence[_Entry]) -> ImageSet:
     with progress.bar("Reading files", len(entries)) as advance:
         for row, entry in enumerate(entries):
             try:
-                keys.append(_file_key(os.path.join(root, entry.name)))
-            except OSError as error:
+                keys.append(file_key(os.path.join(root, entry.name)))
+            except UnreadableImage as error:
                 keys.append(b"")
-                unreadable[row] = error.strerror or str(error)
+                unreadable[row] = str(error)
             advance(1)
     names, labels, splits = zip(*entries, strict=True)
     return ImageSet(names, *_number(labels), splits, tuple(keys), root).skipping(unreadable)
-
-
-def _file_key(path: str) -> bytes:
-    if os.stat(path).st_size > MAX_FILE_BYTES:
-        raise OSError(f"over {MAX_FILE_BYTES >> 30} GiB")
-    if not os.path.isfile(path):
-        raise OSError("not a file")
-    with open(path, "rb") as file:
-        return hashlib.sha256(file.read()).digest()
 
 
 def _number(labels: Sequence[str]) -> tuple[np.ndarray, tuple[str, ...]]:
@@ -171,17 +189,14 @@ def _from_dataset(dataset: Any) -> ImageSet:
         raise ConxpError("The data set is empty.")
     _require_few_enough(len(dataset))
     dataset, transform, classes = _without_transform(dataset)
-    keys, labels = [], []
+    keys, labels, unreadable = [], [], {}
     with progress.bar("Reading the data set", len(dataset)) as advance:
         for index in range(len(dataset)):
-            image, label = image_and_label(dataset[index])
-            if isinstance(image, str):
-                raise ConxpError(
-                    "The data set gives text in place of images. Give each file as a pathlib.Path."
-                )
-            keys.append(_file_key(str(image)) if isinstance(image, Path) else _pixel_key(image))
-            if np.size(label) != 1:
-                raise ConxpError(f"Item {index} of the data set has several labels. Give one class for each.")
+            try:
+                key, label = _key_and_label(dataset, index)
+            except (OSError, UnreadableImage, Image.DecompressionBombError) as error:
+                key, label, unreadable[index] = b"", None, str(error)
+            keys.append(key)
             labels.append(label)
             advance(1)
     if any(isinstance(label, str) for label in labels):
@@ -192,7 +207,17 @@ def _from_dataset(dataset: Any) -> ImageSet:
         if numbers.max() >= len(classes):
             raise ConxpError(f"The data set has the label {numbers.max()}, but only {len(classes)} classes.")
     names = tuple(f"#{index}" for index in range(len(keys)))
-    return ImageSet(names, numbers, classes, ("",) * len(keys), tuple(keys), None, dataset, transform)
+    images = ImageSet(names, numbers, classes, ("",) * len(keys), tuple(keys), None, dataset, transform)
+    return images.skipping(unreadable)
+
+
+def _key_and_label(dataset: Any, index: int) -> tuple[bytes, Any]:
+    image, label = image_and_label(dataset[index])
+    if isinstance(image, str):
+        raise ConxpError("The data set gives text in place of images. Give each file as a pathlib.Path.")
+    if np.size(label) != 1:
+        raise ConxpError(f"Item {index} of the data set has several labels. Give one class for each.")
+    return file_key(image) if isinstance(image, Path) else _pixel_key(image), label
 
 
 def _without_transform(dataset: Any) -> tuple[Any, Any, tuple[str, ...]]:
@@ -214,19 +239,11 @@ def _pixel_key(image: Any) -> bytes:
 
 
 def _from_torchvision(name: str) -> ImageSet:
-    from torchvision import datasets
-
-    root, key = cache_folder() / "datasets", fold(name).replace(" ", "")
-    if key not in ("cifar10", "eurosat"):
+    if squeezed(name) == "eurosat":
+        return load_images(eurosat())
+    if squeezed(name) != "cifar10":
         raise ConxpError(f"torchvision:{name} is unknown. Give torchvision:cifar10 or torchvision:eurosat.")
-    try:
-        if key == "eurosat":
-            return load_images(datasets.EuroSAT(root, download=True).samples[0][0].rsplit(os.sep, 2)[0])
-        images = _from_dataset(datasets.CIFAR10(root, train=False, download=True))
-    except (OSError, RuntimeError) as error:
-        raise ConxpError(
-            f"Cannot download {name} into {root}: {error}. Its first use needs a network."
-        ) from error
+    images = _from_dataset(cifar10())
     return replace(images, splits=("test",) * len(images))
 
 
