@@ -117,6 +117,19 @@ def test_a_run_opens_after_a_move_with_its_images_gone(toy, tmp_path):
     same(run, replace(loaded, behaviors=tuple(map(loaded.explain, loaded.behaviors))))
 
 
+def test_clips_embeddings_are_kept_where_a_run_has_them(run, tmp_path):
+    embeddings = run.subject.features.astype(np.float16)
+    replace(run, subject=replace(run.subject, clip_embeddings=embeddings)).save(tmp_path)
+    assert np.array_equal(conxp.load_run(tmp_path).subject.clip_embeddings, embeddings)
+    with pytest.raises(ConxpError, match="not a folder"):
+        conxp.load_run(tmp_path, images=tmp_path / "absent")
+
+
+def test_classes_that_no_image_has_are_named(cli):
+    _, out, _ = cli("--classes", "birds,red,blue sky,green field", "--concepts", "fur,", "--no-report")
+    assert "which no image has: birds." in out and "with 1 word and" in out
+
+
 def test_the_first_format_still_opens():
     run = conxp.load_run(FIRST_FORMAT)
     behavior = run.behavior("ant", "bee")

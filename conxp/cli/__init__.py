@@ -7,6 +7,7 @@ import io
 import os
 import sys
 from importlib import import_module
+from typing import NoReturn
 
 import typer
 
@@ -59,9 +60,32 @@ def main(arguments: list[str] | None = None) -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):  # a class's name must not crash an ASCII terminal
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
-        app(arguments, prog_name="conxp")
+        _run(sys.argv[1:] if arguments is None else arguments)
     except ConxpError as error:
-        from conxp.vision.progress import printable
+        _fail(str(error))
+    except MemoryError:
+        _fail("Out of memory. Give fewer images or words, or a lower --limit.")
+    except OSError as error:  # a full disk, say, under a library or under the output itself
+        if not error.strerror:
+            raise
+        _fail(f"{error.strerror}{f' ({error.filename})' * bool(error.filename)}.")
+    sys.exit(0)
 
-        print(f"Error: {printable(str(error))}", file=sys.stderr)
-        sys.exit(1)
+
+def _run(arguments: list[str]) -> None:
+    from conxp.pipeline.folders import repeatable
+
+    with repeatable(os.getcwd(), *arguments):
+        try:
+            app(arguments, prog_name="conxp")
+        except SystemExit as stop:  # as Typer ends every command
+            if stop.code:
+                raise
+        sys.stdout.flush()
+
+
+def _fail(message: str) -> NoReturn:
+    from conxp.vision.progress import printable
+
+    print(f"Error: {printable(message)}", file=sys.stderr)
+    sys.exit(1)

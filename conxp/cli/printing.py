@@ -99,8 +99,9 @@ def _overview(run: Run, behavior: ExplainedBehavior) -> list[str]:
     from conxp.pipeline.summary import falls_short
 
     total, outcomes = len(behavior), Counter(result.outcome for result in behavior.results)
+    words = f"{len(behavior.words)} word{'s' * (len(behavior.words) != 1)}"
     sentences = [
-        f"{share(behavior.explained, total)} explained with {len(behavior.words)} words and the eraser "
+        f"{share(behavior.explained, total)} explained with {words} and the eraser "
         f"{run.settings.eraser}; {share(behavior.survivors, total)} survive erasing them all."
     ]
     if falls_short(run, behavior):

@@ -1,15 +1,20 @@
 """A run's folder, written so that it holds a whole run or is known not to.
 
 Files are first written to a hidden folder inside it. They move out with the manifest last, and the manifest
-is what makes the folder a finished run.
+is what makes the folder a finished run. A command that has more to do after saving, such as the report,
+leaves a mark until it ends, so that the same command may run again if it is cut short.
 """
 
 from __future__ import annotations
 
+import hashlib
 import os
 import shutil
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from contextvars import ContextVar
 from pathlib import Path
+from typing import NamedTuple
 
 from filelock import FileLock
 
@@ -21,6 +26,28 @@ FORMAT = "conxp-run"
 REPORT, THUMBNAILS = "report.html", "thumbnails.parquet"
 STAGING = ".conxp-unfinished"
 LOCK = ".conxp-lock"
+PENDING = ".conxp-pending"
+
+
+class _Command(NamedTuple):
+    mark: bytes
+    saved: list[Path]
+
+
+_command: ContextVar[_Command | None] = ContextVar("command", default=None)
+
+
+@contextmanager
+def repeatable(*words: str) -> Iterator[None]:
+    """Unless this block ends normally, one with the same words may replace the runs that it saved."""
+    command = _Command(hashlib.sha256(ascii(words).encode()).hexdigest().encode(), [])
+    token = _command.set(command)
+    try:
+        yield
+    finally:
+        _command.reset(token)
+    for folder in command.saved:
+        (folder / PENDING).unlink(missing_ok=True)
 
 
 def require_writable(folder: Path, overwrite: bool = False) -> None:
@@ -33,9 +60,11 @@ def require_writable(folder: Path, overwrite: bool = False) -> None:
             )
         names = {path.name for path in folder.iterdir()} if folder.exists() else set()
         finished = MANIFEST in names and FORMAT.encode() in (folder / MANIFEST).read_bytes()[:100]
+        command = _command.get()
+        cut_short = command and PENDING in names and (folder / PENDING).read_bytes() == command.mark
     except OSError as error:
         raise ConxpError(f"Cannot save the run in {folder}: {error.strerror}.") from error
-    if finished and not overwrite:
+    if finished and not (overwrite or cut_short):
         raise ConxpError(
             f"{folder} already holds a finished run. Choose another folder, or pass --overwrite."
         )
@@ -57,6 +86,10 @@ def write_folder(folder: Path, files: Mapping[str, bytes], manifest: bytes, over
                 write_atomically(staging / name, content)
             for stale in MANIFEST, REPORT, THUMBNAILS:
                 (folder / stale).unlink(missing_ok=True)
+            (folder / PENDING).unlink(missing_ok=True)
+            if command := _command.get():
+                write_atomically(folder / PENDING, command.mark)
+                command.saved.append(folder)
             for name in (*files, MANIFEST):
                 (staging / name).replace(folder / name)
             shutil.rmtree(staging)

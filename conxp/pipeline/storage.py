@@ -91,6 +91,7 @@ def _arrays(run: Run) -> Arrays:
         "extra_reference": subject.extra_reference,
         "to_clip": subject.to_clip,
         "clip_center": subject.clip_center,
+        "clip_embeddings": subject.clip_embeddings,
         "pool.vectors": pool.concepts.vectors,
         "pool.weights": pool.weights,
         "pool.near_class": pool.near_class,
@@ -175,6 +176,8 @@ def load_run(
     A head of anything but linear and ReLU layers is code, and is not saved: pass it as `head` to use oracles.
     """
     folder = Path(folder).expanduser()
+    if images is not None and not Path(images).expanduser().is_dir():
+        raise ConxpError(f"{images} is not a folder. Give the one that the run's images have moved to.")
     try:
         manifest = _read_manifest(folder)
         files = {name: (folder / name).read_bytes() for name in (ARRAYS, EXPLANATIONS, IMAGES, RESULTS)}
@@ -192,7 +195,7 @@ def load_run(
         )
     except ConxpError:
         raise
-    except (OSError, ValueError, LookupError, TypeError, SafetensorError) as error:
+    except (OSError, ValueError, LookupError, TypeError, AttributeError, SafetensorError) as error:
         raise ConxpError(f"The run in {folder} is damaged ({error}). Run `conxp explain` again.") from error
 
 
@@ -232,7 +235,7 @@ def _subject(
         tuple(about["classes"]),
         tuple(table["split"]),
         tuple(map(bytes.fromhex, table["sha256"])),
-        Path(root) if root else None,
+        Path(root).expanduser() if root else None,
         skipped=about["skipped"],
     )
     return Subject(
@@ -246,6 +249,7 @@ def _subject(
         arrays.get("extra_reference"),
         manifest["models"],
         arrays.get("clip_center"),
+        clip_embeddings=arrays.get("clip_embeddings"),
         **manifest.get("features", {}),
     )
 
