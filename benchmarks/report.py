@@ -14,7 +14,7 @@ from pathlib import Path
 import conxp
 
 BEHAVIOR = 700
-"""The behaviours that are timed are the three nearest to this many images."""
+"""The behaviour that is timed is the nearest to this many images."""
 
 
 def seconds(*arguments):
@@ -30,12 +30,14 @@ def main(images, folder):
     print(f"explain, {len(run.subject.images):,} images, {len(run.behaviors)} behaviours: {bare:.1f} s")
     print(f"  with the report: {whole:.1f} s ({whole / bare:.2f} times), {size / 1e6:.1f} MB")
     print(f"report: {seconds('report', folder / 'run'):.1f} s")
-    for place, behavior in enumerate(sorted(run.behaviors, key=lambda b: abs(len(b) - BEHAVIOR))[:3]):
-        choice, own = ("--label", behavior.label, "--predicted", behavior.predicted), folder / str(place)
-        seconds("explain", images, *choice, "--out", own, "--no-report")
-        analysis = seconds("analyze", folder / "run", *choice, "--out", folder / "tables")
+    behavior = min(run.behaviors, key=lambda behavior: abs(len(behavior) - BEHAVIOR))
+    choice = "--label", behavior.label, "--predicted", behavior.predicted
+    for eraser in "ortho", "splice", "leace":
+        own = folder / eraser
+        seconds("explain", images, *choice, "--eraser", eraser, "--out", own, "--no-report")
+        analysis, report = seconds("analyze", own, "--out", folder / "tables"), seconds("report", own)
         print(
-            f"{behavior!r}: every table and plot {analysis:.1f} s, its report {seconds('report', own):.1f} s"
+            f"{len(behavior)} images, {eraser}: every table and plot {analysis:.1f} s, report {report:.1f} s"
         )
 
 

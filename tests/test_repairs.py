@@ -17,6 +17,7 @@ from conxp.analysis import optimisation
 from conxp.analysis.optimisation import most_changing, smallest_sufficient
 from conxp.pipeline.halves import explain_halves, explain_mixture
 from conxp.pipeline.holdout import hold_out
+from conxp.vision.alignment import fit_ridge
 
 families = st.one_of(linear_families(7, images=12), relu_families(6, images=8))
 
@@ -211,3 +212,23 @@ def test_slips_in_the_arguments_are_named(run):
         with pytest.raises(ConxpError, match=message):
             slip()
     assert analysis.mixed_coverage(run.behavior("dog")).equals(analysis.mixed_coverage([run.behavior("dog")]))
+
+
+def test_held_out_images_have_no_say_in_the_map_to_clip():
+    run = made_up_run(exact=False, size=3)
+    held, random = hold_out(run).held, np.random.default_rng(1)
+    embeddings = (run.subject.features + random.normal(0, 0.2, (300, 8))).astype(np.float16)
+    scrambled = np.where(held[:, None], 9 * embeddings[:, ::-1], embeddings)
+
+    def mapped(targets, **changes):
+        ridge = fit_ridge(run.subject.features, targets)
+        subject = replace(run.subject, to_clip=ridge.matrix, clip_center=ridge.target_mean, **changes)
+        weights = 1.0 * (ridge.quality_along(np.eye(8)) > 0.5)
+        return replace(run, subject=subject, pool=replace(run.pool, weights=weights))
+
+    one, other = (hold_out(mapped(each, clip_embeddings=each)).run for each in (embeddings, scrambled))
+    assert np.array_equal(one.subject.to_clip, other.subject.to_clip) and np.array_equal(
+        one.order, other.order
+    )
+    assert np.allclose(one.subject.to_clip, np.eye(8), atol=0.15)
+    assert "does not keep CLIP" in conxp.report_html(mapped(embeddings))

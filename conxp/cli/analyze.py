@@ -9,7 +9,10 @@ from conxp.cli.report import Moved, SavedRun
 from conxp.errors import ConxpError
 
 SHOWN = {
-    "most_changing": ("Erasing these changes the most answers", ["concepts", "covered", "images", "optimal"]),
+    "most_changing": (
+        "Erasing these changes the most answers",
+        ["concepts", "k", "covered", "images", "optimal"],
+    ),
     "smallest_sufficient": (
         "Keeping these is enough",
         ["concepts", "covered", "images", "guarantee", "optimal"],

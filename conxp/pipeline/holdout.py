@@ -9,8 +9,9 @@ import numpy as np
 from conxp.analysis.behaviors import FEW_IMAGES, Behavior
 from conxp.errors import ConxpError
 from conxp.pipeline.run import Run
-from conxp.pipeline.selection import order_pool
+from conxp.pipeline.selection import SMALLEST, order_pool
 from conxp.pipeline.subject import Subject
+from conxp.vision.alignment import EXPRESSIBLE, fit_ridge
 
 
 @dataclass(frozen=True, eq=False)
@@ -18,7 +19,7 @@ class Holdout:
     held: np.ndarray
     """bool[N]."""
     run: Run
-    """The run as it would be had the held images no say in its centre, LEACE's statistics or its words."""
+    """The run as it would be had the held images no say in its centre, statistics, map or words."""
 
     def halves(self, behavior: Behavior) -> tuple[Behavior, Behavior]:
         """The images to search on, and those held out."""
@@ -55,11 +56,27 @@ def hold_out(run: Run, *behaviors: Behavior) -> Holdout:
 
     seen = np.flatnonzero(~held)
     blind = replace(subject, extra_reference=subject.reference(seen), outside_reference=True)
-    if subject.to_clip is not None and subject.clip_center is not None:
-        moved = subject.clip_center + subject.to_clip @ (blind.center - subject.center)
-        blind = replace(blind, clip_center=moved)
-    order = order_pool(blind, run.pool, run.settings, seen)
-    return Holdout(held, replace(run, subject=blind, order=order, behaviors=()))
+    run = replace(run, subject=blind, behaviors=())
+    if subject.to_clip is not None and not subject.outside_reference:
+        run = _with_own_map(run, subject, np.unique(originals[seen]))
+    return Holdout(held, replace(run, order=order_pool(run.subject, run.pool, run.settings, seen)))
+
+
+def _with_own_map(run: Run, whole: Subject, rows: np.ndarray) -> Run:
+    """The map to CLIP, and the words that it expresses, from these rows and the further reference images."""
+    if whole.clip_embeddings is None:
+        raise ConxpError(
+            "This run does not keep CLIP's embeddings, so none can be held out. Run `conxp explain` again."
+        )
+    own, extra = np.split(whole.clip_embeddings, [len(whole.features)])
+    ridge, pool = fit_ridge(whole.reference(rows), np.concatenate([own[rows], extra])), run.pool
+    quality, (words, classes) = ridge.quality_along(pool.concepts.vectors), pool.near_class.T
+    # Half of a small set may express few words well, and then its best ones stand in.
+    fewest = 2 * (run.settings.size or SMALLEST)
+    weights = 1.0 * (quality >= min(EXPRESSIBLE, np.sort(quality)[-fewest:][0]))
+    weights[words[np.isin(classes, whole.outputs or whole.predictions)]] = 0
+    subject = replace(run.subject, to_clip=ridge.matrix, clip_center=ridge.target_mean, clip_embeddings=None)
+    return replace(run, subject=subject, pool=replace(pool, weights=weights), quality=quality)
 
 
 def _is_cell(subject: Subject, rows: np.ndarray) -> bool:

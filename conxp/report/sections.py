@@ -118,7 +118,7 @@ def build_sections(run: Run) -> list[Section]:
         for section in plain[:DETAILED]:
             sections.append(builder.detail(section))
             if len(section.behavior) >= FEW_IMAGES and effort(run, section.behavior) == "closed-form":
-                overlaps.append((section.place, pool.submit(_overlap, builder.holdout, section.behavior)))
+                overlaps.append((section.place, pool.submit(builder.overlap, section.behavior)))
         for place, overlap in overlaps:
             try:
                 sections[place] = replace(sections[place], overlap=overlap.result())
@@ -129,11 +129,6 @@ def build_sections(run: Run) -> list[Section]:
 
 def _noting(section: Section, error: ConxpError) -> Section:
     return replace(section, notes=list(dict.fromkeys([*section.notes, str(error)])))
-
-
-def _overlap(holdout: Holdout, behavior: ExplainedBehavior) -> dict[Kind, tuple[int, int]]:
-    halves = explain_halves(holdout, behavior, most=HALF, limit=HALF_LIMIT, method="xpenum", engine="auto")
-    return {kind: (both, either) for kind, k, both, either in top_overlap(*halves, TOP) if k == TOP}
 
 
 def _lead(behavior: ExplainedBehavior) -> Finding | None:
@@ -226,6 +221,12 @@ class _Builder:
         best = self.repairer.repairs(section.behavior)
         same = best["fixes"].words == best["balance"].words
         return replace(section, repairs=list(best.values())[same:])
+
+    def overlap(self, behavior: ExplainedBehavior) -> dict[Kind, tuple[int, int]]:
+        halves = explain_halves(
+            self.holdout, behavior, most=HALF, limit=HALF_LIMIT, method="xpenum", engine="auto"
+        )
+        return {kind: (both, either) for kind, k, both, either in top_overlap(*halves, TOP) if k == TOP}
 
     def _new_answers(self, section: Section) -> Section:
         behavior, singles = section.behavior, list(section.singles)
