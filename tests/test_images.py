@@ -148,7 +148,7 @@ def test_a_table_gives_what_the_folders_give(tmp_path):
 
 def test_a_tables_numbered_and_missing_labels(tmp_path):
     names = load_images(save_images(tmp_path)).names
-    cells = ["10", "2.0", "2", "9", "NaN", "#N/A", "NA", ""]
+    cells = ["1.0e+01", "2.0", "2", "9", "NaN", "#N/A", "NA", ""]
     rows = [f"{name},{cell},Test." for name, cell in zip(names, cells, strict=False)]
     (tmp_path / "labels.csv").write_text("\n".join(["path,label,split", *rows]))
     images = load_images(tmp_path / "labels.csv")

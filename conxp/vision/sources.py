@@ -32,7 +32,7 @@ TABLE_COLUMNS = {
 }
 # What R, pandas and spreadsheets write in a cell that has no value. "none" and "Na" may well be classes.
 NO_LABEL = re.compile(r"NA|NaN|nan|NULL|<NA>|#?N/A|n/a|#[A-Z/0]+[!?]")
-WHOLE_NUMBER = re.compile(r"(\d{1,9})([.,]0+)?")
+AS_FLOAT = re.compile(r"\d{1,9}([.,]0+|([.,]\d+)?[eE]\+0\d)")
 
 
 class _Entry(NamedTuple):
@@ -128,18 +128,17 @@ def _table_entries(table: Path) -> list[_Entry]:
 
 
 def _label_in(cell: str) -> str:
-    """A column of whole numbers comes back from pandas as 1.0 once one of its cells is empty."""
+    """A column of whole numbers comes back from pandas as 1.0, and from NumPy as 1.000e+00."""
     if NO_LABEL.fullmatch(cell):
         return ""
-    number = WHOLE_NUMBER.fullmatch(cell)
-    return number[1] if number else cell
+    return f"{float(cell.replace(',', '.')):.15g}" if AS_FLOAT.fullmatch(cell) else cell
 
 
 def _in_numeric_order(images: ImageSet) -> ImageSet:
     """In a table, the label 10 is a model's output 10, and so comes after 9."""
-    if not all(map(WHOLE_NUMBER.fullmatch, images.classes)):
+    if not all(map(str.isdecimal, images.classes)):
         return images
-    order = np.argsort([int(name) for name in images.classes], kind="stable")
+    order = np.argsort([float(name) for name in images.classes], kind="stable")
     labels = np.append(np.argsort(order), UNLABELLED)[images.labels]
     return replace(images, classes=tuple(images.classes[i] for i in order), labels=labels)
 
