@@ -4,6 +4,7 @@ import json
 import re
 import shlex
 from pathlib import Path
+from types import SimpleNamespace
 from urllib.parse import unquote, urlsplit
 
 import numpy as np
@@ -82,6 +83,7 @@ def users_objects(page):
     torch.manual_seed(0)
     given = {"__name__": "__main__", "conxp": conxp, "client": None, "picture": picture(0)}
     given["run"] = conxp.load_run("run")
+    given["yours"] = SimpleNamespace(erase=lambda embeddings, masks: embeddings * masks[:, :1])
     given["my_editor"] = lambda picture, prompt: picture.rotate(180)
     given |= {"embeddings": torch.randn(6, 20), "concepts": torch.randn(20, 20), "head": nn.Linear(20, 5)}
     given["oracles"] = conxp.head_oracles(given["embeddings"], given["concepts"], given["head"])
