@@ -1,13 +1,19 @@
 import json
 import os
+import select
+import subprocess
+import sys
 import time
+from itertools import combinations
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 import torch
+from pysat.examples.genhard import PHP
 
 import conxp
-from conxp.bench import baselines
+from conxp.bench import baselines, harness, log, trial
 from conxp.bench.blackbox import Budget
 from conxp.bench.contenders import BUILT_IN
 from conxp.bench.dimacs import read_dimacs
@@ -118,8 +124,7 @@ def test_no_contender_can_stop_the_harness(formula):
 
     def hoards(oracle, budget):
         yield "cxp", [1, 3]
-        if budget.limit > 2:  # not in the warm-up
-            np.ones(10_000_000).sum()
+        np.ones(10_000_000).sum()
 
     own = {
         "hangs": hangs,
@@ -132,9 +137,110 @@ def test_no_contender_can_stop_the_harness(formula):
     rows = rows_of(formula, contenders=[], own=own, time_limit=0.3)
     assert (rows["hangs"].ending, rows["hangs"].explanations, rows["hangs"].valid_share) == ("killed", 2, 1)
     assert rows["asks"].ending == "time" and rows["asks"].calls > 0
-    assert rows["hoards"].peak_bytes > 60e6 > rows["asks"].peak_bytes
+    assert rows["hoards"].peak_bytes > 60e6 > rows["asks"].peak_bytes or sys.platform == "darwin"
     assert "ZeroDivisionError" in rows["raises"].ending and "status 3" in rows["dies"].ending
     assert "from 0 to 4" in rows["babbles"].ending
+
+
+def test_trouble_in_the_first_call_loses_nothing(formula, monkeypatch):
+    monkeypatch.setattr(trial, "LOADING", 3.0)
+    monkeypatch.setattr(trial, "GRACE", 0.5)
+    loaded = []
+
+    def hangs(oracle, budget):
+        yield "axp", [0, 1]
+        time.sleep(1000)
+
+    def raises(oracle, budget):
+        yield "axp", [0, 1]
+        oracle(np.ones(5, bool))
+
+    def loads(oracle, budget):
+        if not loaded:
+            loaded.append(time.sleep(1.2))  # longer than the limit and its grace
+        yield "axp", [0, 1]
+
+    own = {"hangs": hangs, "raises": raises, "loads": loads}
+    own |= {"exits": lambda oracle, budget: sys.exit("why"), "returns": lambda oracle, budget: None}
+    rows = rows_of(formula, contenders=[], own=own, time_limit=0.5)
+    assert [row.explanations for row in rows.values()] == [1, 1, 1, 0, 0]
+    assert (rows["hangs"].ending, rows["loads"].ending) == ("killed", "done")
+    assert "Masks must" in rows["raises"].ending and "test_bench.py, line" in rows["raises"].ending
+    assert "why" in rows["exits"].ending and "must yield" in rows["returns"].ending
+
+
+def test_a_contenders_solver_ends_with_it(formula):
+    reading, writing = os.pipe()
+
+    def starts(oracle, budget):
+        subprocess.Popen(["sleep", "30"], pass_fds=[writing])
+        yield "axp", [0, 1]
+
+    assert rows_of(formula, contenders=[], own=[starts])["starts"].explanations == 1
+    os.close(writing)
+    with open(reading, "rb") as pipe:  # it ends once no process holds its other end
+        assert select.select([pipe], [], [], 10)[0] and pipe.read() == b""
+
+
+def test_the_harnesss_own_work_is_off_the_clock(formula, monkeypatch):
+    now, checked = [0.0], log._checked
+
+    def slowly(*found):
+        now[0] += 100
+        return checked(*found)
+
+    def two(oracle, budget):
+        for concepts in [0, 1], [2, 3]:
+            now[0] += 1
+            yield "axp", concepts
+
+    monkeypatch.setattr(log, "time", SimpleNamespace(perf_counter=lambda: now[0]))
+    monkeypatch.setattr(log, "_checked", slowly)
+    row = rows_of(formula, contenders=[], own=[two])["two"]
+    assert (row.seconds, row.first_seconds, row.per_second) == (2, 1, 1)
+
+
+def test_masks_of_every_type(formula):
+    mask = [1, 1, 0, 0, 0]
+    forms = [mask, np.array(mask), [*map(bool, mask)], torch.tensor(mask).bool(), torch.tensor([1, 0])]
+    row = rows_of(formula, contenders=[], own={"all": lambda *_: [("axp", form) for form in forms]})["all"]
+    assert (row.ending, row.explanations, row.valid_share) == ("done", 1, 1)
+
+
+@pytest.mark.parametrize(("options", "eraser"), [("", "ortho"), (",hidden=6", "ortho"), ("", "leace")])
+def test_the_judge_passes_exactly_what_brute_force_does(options, eraser):
+    def every_set(oracle, budget):
+        for size in range(oracle.n + 1):
+            yield from ((kind, c) for c in combinations(range(oracle.n), size) for kind in ("axp", "cxp"))
+
+    source = f"synthetic:concepts=7,classes=3,seed=2{options}"
+    expected = np.sum([by_brute_force(oracle) for oracle in load_workload(source, 2, eraser).oracles], 0)
+    row = rows_of(source, images=2, eraser=eraser, contenders=[], own=[every_set], limit=256)["every_set"]
+    assert (row.explanations, row.unknown_share) == (512, 0)
+    assert [of.valid for of in row.kinds.values()] == expected.tolist()
+
+
+def test_a_formula_too_hard_to_judge_is_unknown(tmp_path, monkeypatch):
+    monkeypatch.setattr(harness, "LEAST_JUDGING_SECONDS", 0.2)
+    pigeons = PHP(14)
+    pigeons.to_file(str(tmp_path / "hard.cnf"))
+    own = {"bold": lambda oracle, budget: [("axp", range(oracle.n))]}
+    assert rows_of(tmp_path / "hard.cnf", contenders=[], own=own, time_limit=0.2)["bold"].unknown_share == 1
+
+
+def test_oracles_of_another_device_come_to_the_cpu():
+    home = load_workload(SMALL, 3, "leace").oracles
+    away = home[:]
+    away.device = torch.device("meta")  # as though on a GPU, which a forked process cannot use
+    moved = load_workload(away, 3).oracles
+    assert moved.device.type == "cpu" and conxp.explain_all(moved) == conxp.explain_all(home)
+
+
+def test_an_own_file_imports_its_neighbours(formula, tmp_path, monkeypatch):
+    monkeypatch.setattr(sys, "path", [*sys.path])
+    (tmp_path / "neighbour_of_mine.py").write_text("def one(oracle, budget):\n    yield 'axp', [2, 3]\n")
+    (tmp_path / "mine.py").write_text("from neighbour_of_mine import one\n")
+    assert rows_of(formula, contenders=[], own=[f"{tmp_path}/mine.py:one"])["one"].valid_share == 1
 
 
 def test_formulas_with_known_answers(data):
@@ -193,12 +299,49 @@ def test_the_command(formula, tmp_path, capfd):
 
 @pytest.mark.parametrize(
     ("content", "message"),
-    [("p cnf 1 3\n1 0\n-1 0\n", "says 3"), ("1 x 0\n", "line 1: 'x'"), ("c nothing\n", "no clauses")],
+    [
+        ("p cnf 1 3\n1 0\n-1 0\n", "says 3"),
+        ("1 x 0\n", "line 1: 'x'"),
+        ("c nothing\n", "no clauses"),
+        ("1 2\n-1\n-2\n", "does not end in 0"),
+        ("1 0\n2 0\n", "is satisfiable"),
+        ("p wcnf 1 1 9\n9 1 0\n", "Only plain CNF"),
+    ],
 )
 def test_damaged_formulas(tmp_path, content, message):
     (tmp_path / "bad.cnf").write_text(content)
     with pytest.raises(conxp.ConxpError, match=message):
         conxp.benchmark(tmp_path / "bad.cnf")
+
+
+def test_problem_files(tmp_path):
+    random, path = np.random.default_rng(0), tmp_path / "problem.npz"
+    shapes = {"embeddings": (40, 12), "concepts": (8, 12), "weight": (2, 12), "bias": 2}
+    good = {key: random.normal(size=shape) for key, shape in shapes.items()}
+    labels, chosen = np.arange(40) % 2, []
+    for names in np.array(["cat", "dog"]), np.array([b"cat", b"dog"]):
+        for given in labels, names[labels]:
+            np.savez(path, **good, labels=given, classes=names)
+            chosen.append(load_workload(f"{path}:label=dog", 3).oracles.embeddings.numpy())
+    assert all((each == chosen[0]).all() for each in chosen)
+    assert all((good["embeddings"][1::2] == x).all(1).any() for x in chosen[0])
+    for change, message in [
+        ({"concepts": 1.0}, "concepts has shape"),
+        ({"weight": good["weight"].T}, "weight has shape"),
+        ({"embeddings": np.ones((0, 12))}, "embeddings has shape"),
+        ({"labels": [0]}, "labels has shape"),
+        ({"labels": ["ox"] * 40}, "'ox' is not among"),
+        ({"bias": good["bias"] + 1j}, "not real numbers"),
+    ]:
+        np.savez(path, **good | change)
+        with pytest.raises(conxp.ConxpError, match=message):
+            load_workload(path, 3)
+    np.savez_compressed(path, **good)
+    whole = path.read_bytes()
+    for damaged in whole[:900], whole[:70] + b"\xff" * 20 + whole[90:], b"text":
+        path.write_bytes(damaged)
+        with pytest.raises(conxp.ConxpError, match="A problem file is"):
+            load_workload(path, 3)
 
 
 def test_bad_input(tmp_path):

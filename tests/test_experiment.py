@@ -73,6 +73,14 @@ def test_the_command_agrees_with_explain(world, capsys):
         assert line.plausible == pytest.approx(np.mean([all(s > 0 for _, s in cxp) for cxp in signed]))
 
 
+def test_image_sets_of_one_name_stay_apart(world, monkeypatch):
+    _, images, _ = world
+    line = ("cells", {}, pandas.DataFrame({"mean": [1]}))
+    monkeypatch.setattr("conxp.bench.experiment._study", lambda *_: [line])
+    cells = conxp.run_experiment(images, images, models=["clip", "clip"]).tables["cells"]
+    assert len(cells.groupby(["data", "model"])) == 4
+
+
 def test_mistakes_show_before_any_work(world):
     folder, images, _ = world
     for options, message in [

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import os
 import pkgutil
 import runpy
+import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
@@ -122,9 +124,12 @@ def _load(reference: str) -> Any:
         from conxp.vision.models import imported
 
         return imported(reference)
+    file = os.path.expanduser(file)
+    if (folder := os.path.dirname(os.path.abspath(file))) not in sys.path:
+        sys.path.append(folder)  # it may import its neighbours, as a script can
     try:
         namespace = runpy.run_path(file)
-    except Exception as error:  # the user's code may raise anything
+    except (Exception, SystemExit) as error:  # the user's code may raise anything
         raise ConxpError(f"Cannot load {file}: {type(error).__name__}: {error}") from error
     if name not in namespace:
         raise ConxpError(f"{file} defines no {name!r}.")

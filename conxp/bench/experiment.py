@@ -100,14 +100,18 @@ def run_experiment(
         write_output(Path(out, f".{os.getpid()}.partial"), b"").unlink()
     pools = [words and read_words(words) for words in own[0]]
     options = {"images": images, "paper_images": paper_images, "time_limit": time_limit, "seed": seed}
+    titles = _distinct([_title(source) for source in image_sets])
+    model_titles = _distinct([model if isinstance(model, str) else _title(model) for model in models])
     parts: list[Part] = []
     with reporting.showing(progress):
-        for source, pool, captions, questions, labels in zip(image_sets, pools, *own[1:], strict=True):
-            for model in models:
+        for data, source, pool, captions, questions, labels in zip(
+            titles, image_sets, pools, *own[1:], strict=True
+        ):
+            for title, model in zip(model_titles, models, strict=True):
                 shared: dict[str, Any] = {"templates": captions} | ({"clip": clip} if clip else {})
                 zero_shot = Inputs.of(model, source).source.is_zero_shot
                 shared |= {"prompts": questions} if zero_shot else {"probe": True}
-                whose = {"data": _title(source), "model": model if isinstance(model, str) else _title(model)}
+                whose = {"data": data, "model": title}
                 found = _study(model, source, shared, pool, labels, ways, progress)
                 parts += [(name, whose | keys, frame) for name, keys, frame in found]
                 if out is not None:
@@ -125,6 +129,13 @@ def _one_each(name: str, given: Sequence[Any], count: int) -> list[Any]:
 
 def _title(thing: Any) -> str:
     return Path(thing).resolve().name if isinstance(thing, str | os.PathLike) else type(thing).__name__
+
+
+def _distinct(titles: list[str]) -> list[str]:
+    """The tables are keyed by title, and two image sets may both be folders called test."""
+    return [
+        f"{title} ({place})" if titles.count(title) > 1 else title for place, title in enumerate(titles, 1)
+    ]
 
 
 def _assembled(options: Mapping[str, Any], parts: Sequence[Part]) -> Experiment:

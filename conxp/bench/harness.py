@@ -24,6 +24,7 @@ from conxp.engine.plan import DEFAULT_LIMIT
 from conxp.enumeration import explain_all, monotone
 from conxp.enumeration.dispatch import closed_form_of
 from conxp.errors import ConxpError
+from conxp.report.wording import plural
 from conxp.vision import progress as reporting
 from conxp.vision.files import write_output
 
@@ -39,6 +40,10 @@ class Comparison:
     exact_oracle: bool
     """False where the monotone oracle is only a search, as with LEACE past 16 concepts."""
     rows: Sequence[Figures]
+
+    @property
+    def title(self) -> str:
+        return f"{self.workload}: {plural(self.images, 'image')}, {plural(self.concepts, 'concept')}"
 
     def __getitem__(self, contender: str) -> Figures:
         return {row.contender: row for row in self.rows}[contender]

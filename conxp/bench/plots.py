@@ -8,7 +8,7 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import NullFormatter, PercentFormatter
 
-from conxp.bench.table import number
+from conxp.bench.table import ending, number
 from conxp.pipeline.settings import ERASERS
 from conxp.report.plots import png
 
@@ -69,14 +69,14 @@ def comparison_plot(comparison: Comparison) -> bytes:
         left = [sum(pair) for pair in zip(left, shares, strict=True)]
     validity.set(xlim=(0, 1), title="Really valid")
     validity.xaxis.set_major_formatter(PercentFormatter(1))
-    panels[0].set_yticks(range(len(rows)), [row.contender for row in rows], parse_math=False)
+    names = [row.contender + f" ({ending(row)})" * (row.ending not in ("done", "time")) for row in rows]
+    panels[0].set_yticks(range(len(rows)), names, parse_math=False)
     for axes in (*panels, validity):
         axes.spines[["top", "right"]].set_visible(False)
     seen = [sees for sees in COLOURS if any(row.sees == sees for row in rows)]
     dots = [Line2D([], [], marker="o", ls="", color=COLOURS[sees], label=f"sees {sees}") for sees in seen]
     figure.legend(handles=[*dots, *bars], loc="outside lower center", ncols=8, frameon=False)
-    title = f"{comparison.workload}: {comparison.images:,} images, {comparison.concepts:,} concepts"
-    figure.suptitle(title, parse_math=False)
+    figure.suptitle(comparison.title, parse_math=False)
     return png(figure)
 
 

@@ -25,6 +25,10 @@ def percent(share: float | None) -> str:
     return "<1%" if 0 < share < 0.01 else ">99%" if 0.99 < share < 1 else f"{share:.0%}"
 
 
+def ending(row: Figures) -> str:
+    return row.ending if row.ending in ENDINGS else "failed"
+
+
 def cells(row: Figures) -> list[str]:
     kinds: list[OfKind] = list(row.kinds.values())
     return [
@@ -39,5 +43,5 @@ def cells(row: Figures) -> list[str]:
         percent(row.unknown_share or None),
         "/".join(number(of.median_size) for of in kinds),
         "/".join(percent(of.coverage) for of in kinds),
-        row.ending if row.ending in ENDINGS else "failed",
+        ending(row),
     ]

@@ -1,29 +1,28 @@
 """One contender on one workload, in a process of its own.
 
 That is the only way to stop a solver that never returns, and to tell one contender's memory from another's.
-The process logs each explanation as it comes, so that killing it loses nothing.
 """
 
 from __future__ import annotations
 
+import math
 import multiprocessing
 import os
-import pickle
+import signal
 import sys
 import tempfile
 import time
 import traceback
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import islice
-from numbers import Integral
-from typing import IO, Any, NamedTuple
-
-import numpy as np
+from pathlib import Path
+from typing import IO, Any
 
 from conxp.bench.blackbox import BlackBox, Budget
 from conxp.bench.contenders import Contender
+from conxp.bench.log import Entry, Log, entries
 from conxp.engine import masks
 from conxp.engine.oracle import Oracles
 from conxp.engine.plan import OutOfTime
@@ -33,17 +32,9 @@ from conxp.errors import ConxpError
 GRACE = 1.0
 """Seconds past the limit, for a contender to hand in what it has."""
 WARM_UP = Budget(limit=2, seconds=0.2)
-
-
-class Entry(NamedTuple):
-    """A line of the log: the costs so far, and what has just happened."""
-
-    seconds: float
-    calls: int
-    batches: int
-    memory: int
-    event: str
-    detail: Any
+LOADING = 15.0
+"""Seconds that a warm-up may take for imports and compiling, however short the limit."""
+PACKAGE = Path(__file__).parents[1]
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,17 +62,19 @@ def run_trial(contender: Contender, oracles: Oracles, budget: Budget) -> Trial:
         process = context.Process(target=_compete, args=(contender, oracles, budget, log, warm))
         process.start()
         try:
-            waited = time.perf_counter() + budget.seconds + GRACE
+            waited = time.perf_counter() + _patience(budget)
             while not warm.wait(0.05) and process.is_alive() and time.perf_counter() < waited:
                 pass
             if warm.is_set():
                 process.join(budget.seconds + GRACE)
             killed = process.is_alive()
         finally:
+            assert process.pid is not None
+            with suppress(ProcessLookupError, PermissionError):
+                os.killpg(process.pid, signal.SIGKILL)  # a solver that it started would slow the next one
             process.kill()
             process.join()
-        log.seek(0)
-        trial = _read(_entries(log), len(oracles), oracles.n)
+        trial = _read(entries(log), len(oracles), oracles.n)
     if trial.ending:
         return trial
     if killed:
@@ -89,13 +82,14 @@ def run_trial(contender: Contender, oracles: Oracles, budget: Budget) -> Trial:
     return replace(trial, ending=f"its process died with status {process.exitcode}")
 
 
-def _peak_memory() -> int:
-    import resource
-
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+def _patience(budget: Budget) -> float:
+    return max(budget.seconds + GRACE, LOADING)
 
 
-def _compete(contender: Contender, oracles: Oracles, budget: Budget, log: IO[bytes], warm: Any) -> None:
+def _compete(contender: Contender, oracles: Oracles, budget: Budget, file: IO[bytes], warm: Any) -> None:
+    os.setpgid(0, 0)
+    signal.signal(signal.SIGALRM, signal.SIG_DFL)  # it ends by itself if the harness is killed
+    signal.alarm(math.ceil(2 * _patience(budget)) + 1)
     os.dup2(2, 1)  # a contender's printing must not spoil the JSON
     sys.stdout = sys.stderr
     if torch := sys.modules.get("torch"):
@@ -104,88 +98,71 @@ def _compete(contender: Contender, oracles: Oracles, budget: Budget, log: IO[byt
         numba.config.NUMBA_NUM_THREADS = 1
     box = BlackBox(oracles, graded=contender.sees == "margins")
     seen = oracles if contender.sees in ("weights", "all masks") else box
-    started, memory = time.perf_counter(), _peak_memory()
-
-    def record(event: str, detail: Any = None) -> None:
-        costs = time.perf_counter() - started, box.calls, box.batches, _peak_memory() - memory
-        log.write(pickle.dumps((*costs, event, detail)))
-
+    log = Log(file, box)
     try:
         # Imports and kernels load on the first few explanations, off the clock.
-        with suppress(OutOfTime):
-            box.deadline = started + WARM_UP.seconds
-            list(islice(contender.function(seen if contender.together else seen[0], WARM_UP), 2))
+        if contender.together:
+            _together(contender, seen, log, WARM_UP)
+        else:
+            _one_image(contender, seen, 0, log, WARM_UP)
+        log.restart()
         warm.set()
-        box.calls = box.batches = 0
-        started, memory = time.perf_counter(), _peak_memory()
-        for event in (_together if contender.together else _in_turn)(contender, seen, box, budget):
-            record(*event)
-    except KeyboardInterrupt:
-        pass
-    except Exception as error:
-        frame = traceback.extract_tb(error.__traceback__)[-1]
-        place = "" if isinstance(error, ConxpError) else f" ({frame.filename}, line {frame.lineno})"
-        record("end", f"{type(error).__name__}: {error}{place}")
+        late = (_together if contender.together else _in_turn)(contender, seen, log, budget)
+        log.write("end", "time" if late else "done")
+    except (Exception, SystemExit) as error:
+        log.write("end", _described(error))
 
 
-def _in_turn(contender: Contender, seen: Oracles, box: BlackBox, budget: Budget) -> Iterator[tuple[str, Any]]:
-    """Each image gets an even share of the time that is left."""
-    end, ending = time.perf_counter() + budget.seconds, "done"
-    for row, oracle in enumerate(seen):
-        seconds = max(end - time.perf_counter(), 0) / (len(seen) - row)
-        box.deadline = time.perf_counter() + seconds
-        yield "start", None
-        with suppress(OutOfTime):
-            for found in islice(contender.function(oracle, Budget(budget.limit, seconds)), budget.limit):
-                yield "found", (row, *_checked(found, seen.n))
-                if time.perf_counter() > box.deadline:
-                    break
-        if time.perf_counter() > box.deadline:
-            ending = "time"
-        if time.perf_counter() > end:
-            break
-    yield "end", ending
+def _described(error: BaseException) -> str:
+    """With the last line that ran of the contender's own file."""
+    frames = traceback.extract_tb(error.__traceback__)
+    outside = [frame for frame in frames if not Path(frame.filename).is_relative_to(PACKAGE)]
+    own = [frame for frame in outside if frame.filename == outside[0].filename]
+    place = f" ({own[-1].filename}, line {own[-1].lineno})" if own else ""
+    return f"{type(error).__name__}: {error}{place}"
 
 
-def _together(
-    contender: Contender, seen: Oracles, box: BlackBox, budget: Budget
-) -> Iterator[tuple[str, Any]]:
-    box.deadline, stopped = time.perf_counter() + budget.seconds, False
+def _in_turn(contender: Contender, seen: Oracles, log: Log, budget: Budget) -> bool:
+    """Each image gets an even share of the time that is left. Returns whether any ran out of it."""
+    end, late = time.perf_counter() + budget.seconds, False
+    for row in range(len(seen)):
+        if (left := end - time.perf_counter()) <= 0:
+            return True
+        late |= _one_image(contender, seen, row, log, Budget(budget.limit, left / (len(seen) - row)))
+    return late
+
+
+def _one_image(contender: Contender, seen: Oracles, row: int, log: Log, budget: Budget) -> bool:
+    oracle = seen[row]
+    log.box.deadline = deadline = time.perf_counter() + budget.seconds
+    log.write("start")
+    with suppress(OutOfTime):
+        if not isinstance(answer := contender.function(oracle, budget), Iterable):
+            raise ConxpError(f"It returned {answer!r:.80}, but must yield its explanations.")
+        for found in islice(answer, budget.limit):
+            log.write("found", (row, found))
+            if time.perf_counter() > deadline:
+                break
+    return time.perf_counter() > deadline
+
+
+def _together(contender: Contender, seen: Oracles, log: Log, budget: Budget) -> bool:
+    log.box.deadline = deadline = time.perf_counter() + budget.seconds
     with suppress(OutOfTime):
         answer = contender.function(seen, budget)
         if isinstance(answer, list):
-            stopped = any(result.stopped == "time" for result in answer)
-            yield "results", answer
-        else:
-            yield from (("found", (row, *_checked(found, seen.n))) for row, found in answer)
-    yield "end", "time" if stopped or time.perf_counter() > box.deadline else "done"
+            log.write("results", answer)
+            return any(result.stopped == "time" for result in answer)
+        for pair in answer:
+            log.write("found", pair)
+    return time.perf_counter() > deadline
 
 
-def _checked(found: Any, n: int) -> tuple[Kind, int]:
-    """The kind, and the concepts as an int."""
-    with suppress(TypeError, ValueError):
-        kind, concepts = (found.kind, found.concepts) if hasattr(found, "kind") else found
-        if isinstance(concepts, np.ndarray):
-            is_mask = concepts.dtype == bool and concepts.shape == (n,)
-            concepts = (np.flatnonzero(concepts) if is_mask else concepts).tolist()
-        members = set(concepts)
-        whole = all(issubclass(of, Integral) and of is not bool for of in set(map(type, members)))
-        if kind in KINDS and whole and (not members or 0 <= min(members) <= max(members) < n):
-            return kind, sum(1 << concept for concept in map(int, members))
-    raise ConxpError(f"It yielded {found!r:.80}, not ('axp' or 'cxp', concepts numbered from 0 to {n - 1}).")
-
-
-def _entries(log: IO[bytes]) -> Iterator[Entry]:
-    with open(log.fileno(), "rb", closefd=False) as buffered, suppress(EOFError, pickle.UnpicklingError):
-        while True:
-            yield Entry(*pickle.load(buffered))
-
-
-def _read(entries: Iterable[Entry], images: int, n: int) -> Trial:
+def _read(log: Iterable[Entry], images: int, n: int) -> Trial:
     found: list[dict[Kind, list[int]]] = [{kind: [] for kind in KINDS} for _ in range(images)]
     firsts: dict[int, float] = {}
     last, start, handed_in = Entry(0.0, 0, 0, 0, "", None), 0.0, None
-    for last in entries:
+    for last in log:
         if last.event == "start":
             start = last.seconds
         elif last.event == "found":
@@ -196,10 +173,13 @@ def _read(entries: Iterable[Entry], images: int, n: int) -> Trial:
             handed_in = last
             firsts = {row: last.seconds for row, each in enumerate(last.detail) if each.axps or each.cxps}
     ending = last.detail if last.event == "end" else ""
-    if handed_in:  # the time to log them is not the contender's
+    if handed_in:  # the memory to log them is not the contender's
         last, results = handed_in, handed_in.detail
     else:
-        results = [Result(*(_claimed(kind, own[kind], n) for kind in KINDS), None, "solver") for own in found]  # type: ignore[call-arg,arg-type]
+        results = [
+            Result(_claimed("axp", own["axp"], n), _claimed("cxp", own["cxp"], n), None, "solver")
+            for own in found
+        ]
     return Trial(results, last.seconds, list(firsts.values()), last.calls, last.batches, last.memory, ending)
 
 

@@ -8,6 +8,7 @@ from functools import partial
 
 import numpy as np
 
+from conxp.bench.dimacs import Formula
 from conxp.engine.oracle import Oracle, Oracles
 from conxp.engine.plan import Clock
 from conxp.engine.results import KINDS, Explanations, Kind, Result
@@ -43,6 +44,9 @@ def _seek_counterexamples(
 
 def _ask(oracle: Oracle, clock: Clock, erasable: np.ndarray) -> np.ndarray:
     """An oracle that is monotone by construction is its own referee."""
+    if isinstance(formula := oracle.family, Formula):  # where a single call may take for ever
+        codes = {True: YES, False: NO, None: UNSURE}
+        return np.array([codes[formula.satisfiable(~row, clock)] for row in erasable], int)
     answers = np.full(len(erasable), UNSURE)
     for start in range(0, len(erasable), 64):
         if clock.remaining:

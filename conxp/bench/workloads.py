@@ -3,24 +3,24 @@
 from __future__ import annotations
 
 import os
-import zipfile
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from conxp.bench.dimacs import read_dimacs
+from conxp.bench.problems import read_problem
 from conxp.engine.oracle import Oracles
 from conxp.errors import ConxpError, require_choice
+from conxp.pipeline.settings import ERASERS
 
 if TYPE_CHECKING:
     from conxp.pipeline.run import Run
 
 SYNTHETIC = {"concepts": 64, "classes": 10, "hidden": 0, "seed": 0}
 MOST_SYNTHETIC = {"concepts": 2000, "classes": 1000, "hidden": 4096, "seed": 2**32}
-PROBLEM_ARRAYS = ("embeddings", "concepts", "weight", "bias")
 LEACE_SAMPLE = 4000
 
 
@@ -38,6 +38,8 @@ def load_workload(source: Any, images: int, eraser: str | None = None) -> Worklo
 
     It may also be a `Workload`, a `Run` or a family of oracles. At most `images` images are taken.
     """
+    if eraser is not None:
+        require_choice("eraser", eraser, ERASERS)
     if isinstance(source, Workload):
         return source
     if isinstance(source, Oracles):
@@ -88,7 +90,7 @@ def _sample(workload: Workload, images: int) -> Workload:
     """The first images that some erasure changes: the others have nothing to enumerate."""
     from conxp.enumeration import explainable
 
-    oracles = workload.oracles
+    oracles = _on_cpu(workload.oracles)
     if not isinstance(oracles.take(np.arange(1)), Oracles):
         return workload
     rows: list[int] = []
@@ -101,6 +103,16 @@ def _sample(workload: Workload, images: int) -> Workload:
         raise ConxpError(f"No erasure changes any prediction of {workload.name}. Give it more concepts.")
     signs = None if workload.signs is None else workload.signs[rows[:images]]
     return Workload(workload.name, oracles[rows[:images]], signs)
+
+
+def _on_cpu(oracles: Any) -> Oracles:
+    """A forked process cannot use CUDA, where a run's oracles are built if there is a GPU."""
+    if str(getattr(oracles, "device", "cpu")) == "cpu":
+        return oracles
+    from conxp.oracles.heads import head_oracles
+
+    parts = oracles.embeddings, range(oracles.n), oracles.head, oracles.eraser
+    return head_oracles(*parts, predictions=oracles.predictions, device="cpu")
 
 
 def _of_head(
@@ -145,35 +157,21 @@ def _problem(name: str, path: Path, options: Mapping[str, str], images: int, era
     from conxp.vision.classes import find_class
     from conxp.vision.splitting import linear_head
 
-    try:
-        with np.load(path) as file:
-            embeddings, concepts, weight, bias = (file[key].astype(float) for key in PROBLEM_ARRAYS)
-            predictions = (embeddings @ weight.T + bias).argmax(1)
-            labels = np.broadcast_to(file.get("labels", predictions), predictions.shape)
-            classes = [*map(str, file.get("classes", ()))]
-    except (OSError, ValueError, KeyError, TypeError, EOFError, zipfile.BadZipFile) as error:
-        raise ConxpError(
-            f"Cannot use {path}: {error}. A problem file is a NumPy archive of embeddings [N, d], concepts "
-            "[n, d], weight [classes, d] and bias [classes], and perhaps labels [N] and classes."
-        ) from error
-    spellings = {str(index): index for index in range(len(weight))} | {c: i for i, c in enumerate(classes)}
-    chosen = np.ones(len(embeddings), bool)
+    problem = read_problem(path)
+    chosen, concepts = np.ones(len(problem.embeddings), bool), problem.concepts
     if "label" in options:
-        chosen &= labels == find_class(options["label"], spellings)
+        chosen &= problem.labels == find_class(options["label"], problem.spellings)
     if predicted := options.get("predicted", options.get("label")):
-        chosen &= predictions == find_class(predicted, spellings)
+        chosen &= problem.predictions == find_class(predicted, problem.spellings)
     if not chosen.any():
         raise ConxpError(f"{path} has no image with that label and prediction.")
     if "concepts" in options:
         concepts = concepts[: _number("concepts", options["concepts"], 1, len(concepts))]
-    head = linear_head(torch.tensor(weight), torch.tensor(bias))
-    return _of_head(name, embeddings, chosen, concepts, head, images, eraser or "ortho")
+    head = linear_head(torch.tensor(problem.weight), torch.tensor(problem.bias))
+    return _of_head(name, problem.embeddings, chosen, concepts, head, images, eraser or "ortho")
 
 
 def _of_run(name: str, run: Run, options: Mapping[str, str], images: int, eraser: str | None) -> Workload:
-    from dataclasses import replace
-
-    from conxp.oracles.heads import ERASERS
     from conxp.pipeline.run import Run
 
     if not isinstance(run, Run):
@@ -181,7 +179,6 @@ def _of_run(name: str, run: Run, options: Mapping[str, str], images: int, eraser
     if not run.behaviors:
         raise ConxpError("The run has no behaviours, and so no vocabulary to enumerate over.")
     if eraser:
-        require_choice("eraser", eraser, ERASERS)
         run = replace(run, settings=replace(run.settings, eraser=eraser))
     behavior = run.behavior(**options) if options else max(run.behaviors, key=len)
     return _sample(Workload(f"{name} ({behavior.name})", run.oracles(behavior), behavior.signs), images)

@@ -68,9 +68,7 @@ def command(
         terminal.width = max(terminal.width, 140)  # folded figures cannot be read
         for each in result.comparisons:
             searched = "" if each.exact_oracle else ". The monotone oracle is a search here, and may err"
-            terminal.print(
-                text(f"\n{each.workload}: {each.images:,} images, {each.concepts:,} concepts{searched}")
-            )
+            terminal.print(text(f"\n{each.title}{searched}"))
             terminal.print(plain_table(TITLES, map(cells, each.rows)))
             for row in each.rows:
                 if row.ending not in ENDINGS:
