@@ -6,6 +6,7 @@ import pickle
 import time
 import warnings
 from collections.abc import Callable, Generator, Iterable, Iterator
+from concurrent.futures import CancelledError
 from contextlib import contextmanager
 from contextvars import ContextVar
 from importlib import metadata
@@ -47,9 +48,10 @@ def _connected(client: Any) -> Iterator[Any]:
     try:
         from distributed import Client
     except ImportError as error:
-        raise ConxpError("A cluster needs Dask: pip install 'conxp[cluster]'.") from error
+        raise ConxpError("A cluster needs Dask: pip install 'dask[distributed]'.") from error
     if isinstance(client, Client) and client.status == "running":
-        yield _checked(client)
+        with _watching(client):
+            yield _checked(client)
         return
     if not (isinstance(client, str) and client.strip()):
         raise ConxpError(f"A cluster is an open distributed.Client or a scheduler's address, not {client!r}.")
@@ -59,8 +61,25 @@ def _connected(client: Any) -> Iterator[Any]:
         raise ConxpError(
             f"No Dask scheduler answers at {client!r}: {error}. Give its address, as in tcp://HOST:8786."
         ) from error
-    with opened:
+    with opened, _watching(opened):
         yield _checked(opened)
+
+
+@contextmanager
+def _watching(client: Any) -> Iterator[None]:
+    """Dask has many errors for a scheduler that has gone, by what it was doing at that moment."""
+    from distributed.comm import CommClosedError
+
+    try:
+        yield
+    except ConxpError:
+        raise
+    except Exception as error:
+        if client.status == "running" and not isinstance(error, CommClosedError | CancelledError):
+            raise
+        raise ConxpError(
+            "The scheduler has gone, or has cancelled the work. Check that it is running, and try again."
+        ) from error
 
 
 def _checked(client: Any) -> Any:
@@ -152,10 +171,6 @@ def spread(
                 continue
             answer = future.result()
             yield running.pop(future), answer
-    except OSError as error:
-        if client.status == "running":
-            raise
-        raise ConxpError(f"The connection to the scheduler was lost: {error}") from error
     except KilledWorker as error:
         raise ConxpError("One job has ended several workers in turn. They may be short of memory.") from error
     finally:

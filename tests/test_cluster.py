@@ -4,7 +4,10 @@ import json
 import os
 import signal
 import socket
+import subprocess
+import sys
 import threading
+import time
 
 import numpy as np
 import pytest
@@ -149,6 +152,31 @@ def test_embedding_outlives_a_worker(client, tmp_path, monkeypatch):
     monkeypatch.setenv("CONXP_CACHE", str(tmp_path / "alone"))
     np.testing.assert_allclose(spread, embed(images, encoder, batch_size=4).vectors, atol=1e-6)
     assert len(before - workers(client)) == 1
+
+
+def test_a_scheduler_that_dies_is_named(tmp_path, monkeypatch):
+    monkeypatch.setattr(cluster, "CONNECT_SECONDS", 2)
+    file = tmp_path / "scheduler.json"
+    local = ["--host", "127.0.0.1", "--dashboard-address", "127.0.0.1:0", "--scheduler-file", file]
+    scheduler, worker = (
+        subprocess.Popen([sys.executable, "-m", "dask", *role, *local], stderr=subprocess.DEVNULL)
+        for role in (["scheduler", "--port", "0"], ["worker", "--no-nanny", "--nthreads", "1"])
+    )
+    pid = scheduler.pid
+
+    def fatal(masks):
+        os.kill(pid, signal.SIGKILL)
+        time.sleep(60)
+
+    try:
+        with distributed.Client(scheduler_file=str(file), set_as_default=False) as waiting:
+            address = waiting.scheduler.address
+        with pytest.raises(conxp.ConxpError, match="scheduler has gone"):
+            conxp.explain(conxp.FunctionOracle(fatal, 3), client=address)
+    finally:
+        for process in scheduler, worker:
+            process.kill()
+            process.wait()
 
 
 def test_a_missing_cluster_is_named(monkeypatch):
