@@ -46,6 +46,20 @@ def cli(toy, capsys):
     return call
 
 
+def test_a_name_that_starts_with_a_tilde_is_a_file_like_any_other(toy, cli, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    shutil.copytree(toy[1], "~x.images")
+    Path("~x.csv").write_text("\n".join(WORDS))
+    assert cli("--concepts", "~x.csv", "--out", "~x.run", "--report", "~x.html", images="~x.images")[0] == 0
+    run = conxp.load_run("~x.run", images="~x.images")
+    assert run.behaviors[0].words == tuple(WORDS) and Path("~x.html").is_file()
+    assert conxp.export_csv(run, "~x.tables")[0] == Path("~x.tables/behaviors.csv")
+    with pytest.raises(ConxpError, match="no checkpoint file"):
+        conxp.explain_model("torch.nn:Identity", "~x.images", weights="~x.pt")
+    monkeypatch.setenv("CONXP_CACHE", "~x.cache")
+    assert cache_folder() == Path("~x.cache")
+
+
 def test_the_classifier_is_open_clips(toy, run):
     import open_clip
 

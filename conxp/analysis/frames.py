@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from conxp.errors import ConxpError
-from conxp.vision.files import write_output
+from conxp.vision.files import user_path, write_output
 
 if TYPE_CHECKING:
     from pandas import DataFrame
@@ -44,7 +44,7 @@ def write_tables(frames: Sequence[DataFrame], folder: str | os.PathLike[str], be
 
     `beside` is the suffix of a file that the caller will write next to each.
     """
-    paths = [Path(folder).expanduser() / f"{frame.attrs['metric']}.csv" for frame in frames]
+    paths = [user_path(folder) / f"{frame.attrs['metric']}.csv" for frame in frames]
     for frame, path in zip(frames, paths, strict=True):
         taken = [each for each in (path, path.with_suffix(beside or ".csv")) if os.path.exists(each)]
         if taken and not _starts_with(path, _csv(frame.head(0))):

@@ -11,6 +11,7 @@ from typer import Option
 from conxp.cli import model_options as shared
 from conxp.cli import options
 from conxp.errors import ConxpError
+from conxp.vision.files import user_path, write_output
 
 if TYPE_CHECKING:
     from conxp.pipeline.sizing import VocabularyStudy
@@ -62,7 +63,7 @@ def command(
     arguments = shared.given(locals(), "model", "eraser", "out", "plot", "overwrite", "json")
     arguments |= {"erasers": list(dict.fromkeys(eraser))} if eraser else {}
     for path in filter(None, (out, plot)):
-        if path.exists() and not overwrite:
+        if user_path(path).exists() and not overwrite:
             raise ConxpError(f"{path} exists. Choose another name, or pass --overwrite.")
     if plot and plot.suffix.lower() not in (".png", ".svg", ".pdf"):
         raise ConxpError(f"--plot must end in .png, .svg or .pdf, unlike {plot}.")
@@ -76,20 +77,11 @@ def command(
     else:
         _print(study)
     if out:
-        _save(out, "".join(f"{word}\n" for word in study.vocabulary).encode())
+        write_output(out, "".join(f"{word}\n" for word in study.vocabulary).encode())
     if plot:
         from conxp.report.alpha import alpha_plot
 
-        _save(plot, alpha_plot(study, plot.suffix[1:].lower()))
-
-
-def _save(path: Path, content: bytes) -> None:
-    from conxp.vision.files import write_atomically
-
-    try:
-        write_atomically(path, content)
-    except OSError as error:
-        raise ConxpError(f"Cannot write {path}: {error.strerror}.") from error
+        write_output(plot, alpha_plot(study, plot.suffix[1:].lower()))
 
 
 def _print(study: VocabularyStudy, most: int = 128) -> None:

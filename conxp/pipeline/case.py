@@ -7,7 +7,6 @@ import os
 import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -16,6 +15,7 @@ from conxp.analysis.histograms import SIGN_MARKS
 from conxp.engine.oracle import Oracle
 from conxp.errors import ConxpError
 from conxp.vision.classes import find_class, match_class
+from conxp.vision.files import user_path
 from conxp.vision.textfiles import read_table, tidy
 
 if TYPE_CHECKING:
@@ -117,7 +117,7 @@ def _find_row(run: Run, image: str | os.PathLike[str] | int) -> int:
         if not 0 <= image < len(images):
             raise ConxpError(f"The run's images are numbered from 0 to {len(images) - 1}, not {image}.")
         return int(image)
-    path = Path(os.path.expanduser(image))
+    path = user_path(image)
     if images.root and path.absolute().is_relative_to(images.root):
         inside = path.absolute().relative_to(images.root).as_posix()
         if inside in images.names:

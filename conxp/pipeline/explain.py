@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import fields, replace
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -24,6 +23,7 @@ from conxp.pipeline.settings import Settings
 from conxp.vision import progress as reporting
 from conxp.vision.classes import find_class
 from conxp.vision.concepts import read_words
+from conxp.vision.files import user_path
 from conxp.vision.textfiles import Listing, fold
 
 WORDS_USED = "Words used: "
@@ -64,7 +64,7 @@ def explain_model(
     changes = {field.name: options.pop(field.name) for field in fields(Settings) if field.name in options}
     settings, inputs = Settings.of(**changes), Inputs.of(model, images, **options)
     if out is not None:
-        require_writable(Path(out).expanduser(), overwrite)
+        require_writable(user_path(out), overwrite)
     words = None if concepts is None else read_words(concepts)
     exact = words is not None and not select and settings.size is None
 

@@ -19,6 +19,7 @@ from conxp.vision import progress
 from conxp.vision.classes import Names, class_names
 from conxp.vision.embedding import embed
 from conxp.vision.encoders import Encoder, Preprocess
+from conxp.vision.files import user_path
 from conxp.vision.images import ImageSet
 from conxp.vision.inputs import choose_preprocessing, sample_batch
 from conxp.vision.models import Model, load_model
@@ -95,7 +96,7 @@ def open_model(source: Source, images: ImageSet) -> tuple[Model, Encoder, Head |
     preprocess = choose_preprocessing(model, images, source.preprocess)
     sample = sample_batch(images, preprocess)
     halves = split(model.module, sample, preprocess, model.name, source.layer, needs_head=not source.probe)
-    weights = source.weights and os.path.abspath(Path(source.weights).expanduser())
+    weights = source.weights and os.path.abspath(user_path(source.weights))
     title = model.name + (f" with the weights in {Path(weights).name}" if weights else "")
     about = {
         "model": title + ", under a linear probe" * source.probe,

@@ -28,6 +28,7 @@ from conxp.pipeline.selection import Pool
 from conxp.pipeline.settings import Settings
 from conxp.pipeline.subject import Head, Subject
 from conxp.vision.concepts import Concepts
+from conxp.vision.files import user_path
 from conxp.vision.images import ImageSet
 from conxp.vision.splitting import linear_head
 
@@ -48,7 +49,7 @@ def save_run(run: Run, folder: str | os.PathLike[str], overwrite: bool = False) 
         RESULTS: _parquet(_result_columns(run.behaviors)),
     }
     manifest = _manifest(run) | {"files": {name: _sha256(content) for name, content in files.items()}}
-    write_folder(Path(folder).expanduser(), files, json.dumps(manifest, indent=1).encode(), overwrite)
+    write_folder(user_path(folder), files, json.dumps(manifest, indent=1).encode(), overwrite)
 
 
 def _manifest(run: Run) -> dict[str, Any]:
@@ -175,8 +176,8 @@ def load_run(
 
     A head of anything but linear and ReLU layers is code, and is not saved: pass it as `head` to use oracles.
     """
-    folder = Path(folder).expanduser()
-    if images is not None and not Path(images).expanduser().is_dir():
+    folder = user_path(folder)
+    if images is not None and not user_path(images).is_dir():
         raise ConxpError(f"{images} is not a folder. Give the one that the run's images have moved to.")
     try:
         manifest = _read_manifest(folder)
@@ -235,7 +236,7 @@ def _subject(
         tuple(about["classes"]),
         tuple(table["split"]),
         tuple(map(bytes.fromhex, table["sha256"])),
-        Path(root).expanduser() if root else None,
+        user_path(root) if root else None,
         skipped=about["skipped"],
     )
     return Subject(

@@ -23,7 +23,7 @@ from conxp.report.matrix import confusion_matrix
 from conxp.report.thumbnails import make_thumbnails, pack_thumbnails, read_thumbnails
 from conxp.vision import progress
 from conxp.vision.cache import cache_folder, digest
-from conxp.vision.files import write_output
+from conxp.vision.files import user_path, write_output
 
 FRAME = '<iframe sandbox title="conxp report" style="width:100%;height:760px;border:0" srcdoc="{}"></iframe>'
 MOST_LISTED = 1500
@@ -45,7 +45,7 @@ def write_report(
     """
     if not isinstance(run, Run):
         folder, run = run, load_run(run)
-    home = None if folder is None else Path(folder).expanduser()
+    home = None if folder is None else user_path(folder)
     saved = read_thumbnails(home / THUMBNAILS) if home else {}
     page, pictures = _render(run, saved, thumbnails)
     content = page.encode()

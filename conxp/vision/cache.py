@@ -18,13 +18,13 @@ import platformdirs
 from safetensors.numpy import load, save
 
 from conxp.errors import ConxpError
-from conxp.vision.files import write_atomically
+from conxp.vision.files import user_path, write_atomically
 
 SECONDS_PER_SHARD = 15
 
 
 def cache_folder() -> Path:
-    return Path(os.environ.get("CONXP_CACHE") or platformdirs.user_cache_dir("conxp")).expanduser()
+    return user_path(os.environ.get("CONXP_CACHE") or platformdirs.user_cache_dir("conxp"))
 
 
 def digest(*parts: object) -> bytes:

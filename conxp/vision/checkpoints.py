@@ -18,6 +18,7 @@ from safetensors.torch import load_file
 from torch import Tensor, nn
 
 from conxp.errors import ConxpError
+from conxp.vision.files import user_path
 
 CLASS_KEYS = ("class_to_idx", "idx_to_class", "id2label", "label2id", "classes", "class_names", "label_names")
 # Training scripts save their scores and history beside the weights. These only hold data.
@@ -60,7 +61,7 @@ def load_weights(
     module: nn.Module, path: str | os.PathLike[str], name: str, needs_head: bool = True
 ) -> Loaded:
     """Load a checkpoint into `module`, resizing its last layer to fit. `FILE#KEY` chooses among several."""
-    file, wanted = Path(path).expanduser(), None
+    file, wanted = user_path(path), None
     if "#" in file.name and not file.is_file():
         stem, _, wanted = file.name.rpartition("#")
         file = file.parent / stem

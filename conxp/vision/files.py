@@ -1,4 +1,4 @@
-"""Writing a file so that it is whole or absent, whatever interrupts the writer."""
+"""Paths as users type them, and writing a file so that it is whole or absent."""
 
 from __future__ import annotations
 
@@ -7,6 +7,11 @@ import uuid
 from pathlib import Path
 
 from conxp.errors import ConxpError
+
+
+def user_path(path: str | os.PathLike[str]) -> Path:
+    """With ~ expanded. `Path.expanduser` would fail on ~x.csv, which names a file and no user."""
+    return Path(os.path.expanduser(path))
 
 
 def write_atomically(path: Path, content: bytes) -> None:
@@ -24,7 +29,7 @@ def write_atomically(path: Path, content: bytes) -> None:
 
 def write_output(path: str | os.PathLike[str], content: bytes) -> Path:
     """A file that the user named, where a failure is theirs to put right."""
-    path = Path(path).expanduser()
+    path = user_path(path)
     try:
         write_atomically(path, content)
     except (OSError, ValueError) as error:

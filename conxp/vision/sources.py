@@ -19,6 +19,7 @@ from PIL import Image
 from conxp.errors import ConxpError
 from conxp.vision import progress
 from conxp.vision.downloads import cifar10, eurosat
+from conxp.vision.files import user_path
 from conxp.vision.images import HELD_OUT_SPLITS, TRAINING_SPLITS, UNLABELLED, ImageSet, image_and_label
 from conxp.vision.pictures import SUFFIXES, UnreadableImage, file_key, to_rgb
 from conxp.vision.textfiles import fold, read_table, squeezed, tidy
@@ -51,7 +52,7 @@ def load_images(source: Any) -> ImageSet:
         raise ConxpError("The path of the images is empty. For the current folder, give a dot.")
     if str(source).startswith("torchvision:"):
         return _from_torchvision(str(source).partition(":")[2])
-    path = Path(os.path.abspath(Path(source).expanduser()))
+    path = Path(os.path.abspath(user_path(source)))
     if path.is_dir():
         return _from_files(path, _folder_entries(path))
     if not path.exists():

@@ -16,6 +16,7 @@ from typing import NamedTuple
 
 from conxp.errors import ConxpError
 from conxp.vision import progress, titles
+from conxp.vision.files import user_path
 
 MAX_BYTES = 256 * 2**20
 MAX_LIST_BYTES = 16 * 2**20
@@ -53,7 +54,7 @@ def squeezed(text: str) -> str:
 
 
 def read_text(path: str | os.PathLike[str], most_bytes: int = MAX_BYTES) -> str:
-    path = Path(path).expanduser()
+    path = user_path(path)
     try:
         with path.open(encoding="utf-8-sig") as file:
             # A pipe has no size until it is read.
