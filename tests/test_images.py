@@ -185,6 +185,37 @@ def test_a_dataset_gives_its_pictures_and_keeps_its_transform(tmp_path):
         load_images([dataset[0]]).open(0)
 
 
+def test_a_tensor_dataset_gives_its_labels():
+    pixels = torch.rand(3, 3, 8, 8, generator=torch.Generator().manual_seed(0))
+    for labels in torch.tensor([1, 0, 1]), torch.tensor([[1], [0], [1]]):
+        assert load_images(torch.utils.data.TensorDataset(pixels, labels)).labels.tolist() == [1, 0, 1]
+    with pytest.raises(ConxpError, match="several labels"):
+        load_images(torch.utils.data.TensorDataset(pixels, torch.eye(3)))
+
+
+@pytest.mark.parametrize(
+    "item",
+    [
+        lambda transform, image, label: (transform(image), label),
+        lambda transform, image, label: transform(image, label),
+        lambda transform, image, label: (transform(image=image)["image"], label),
+    ],
+)
+def test_a_dataset_may_always_call_its_transform(item):
+    class Always(torch.utils.data.Dataset):
+        transform = staticmethod(lambda *_, **__: pytest.fail("the pictures are wanted as they are"))
+
+        def __len__(self):
+            return 2
+
+        def __getitem__(self, index):
+            return item(self.transform, picture(index), index)
+
+    images = load_images(Always())
+    assert images.labels.tolist() == [0, 1] and np.array_equal(images.open(1), picture(1))
+    assert images.transform is Always.transform
+
+
 def test_sources_that_make_no_sense(tmp_path, monkeypatch):
     for source, cause in (
         (tmp_path, "no images"),

@@ -215,7 +215,7 @@ def _key_and_label(dataset: Any, index: int) -> tuple[bytes, Any]:
     image, label = image_and_label(dataset[index])
     if isinstance(image, str):
         raise ConxpError("The data set gives text in place of images. Give each file as a pathlib.Path.")
-    if np.size(label) != 1:
+    if np.asarray(label).size != 1:
         raise ConxpError(f"Item {index} of the data set has several labels. Give one class for each.")
     return file_key(image) if isinstance(image, Path) else _pixel_key(image), label
 
@@ -226,11 +226,16 @@ def _without_transform(dataset: Any) -> tuple[Any, Any, tuple[str, ...]]:
     classes = tuple(map(str, getattr(dataset, "classes", ())))
     if transform is not None:
         dataset = copy.copy(dataset)
-        dataset.transform = None
+        dataset.transform = _unchanged
     elif hasattr(dataset, "indices") and hasattr(dataset, "dataset"):  # a torch Subset
         dataset = copy.copy(dataset)
         dataset.dataset, transform, classes = _without_transform(dataset.dataset)
     return dataset, transform, classes
+
+
+def _unchanged(*given: Any, **named: Any) -> Any:
+    """Not every data set allows for a transform of None. Albumentations' takes and gives names."""
+    return named or (given[0] if len(given) == 1 else given)
 
 
 def _pixel_key(image: Any) -> bytes:
