@@ -181,6 +181,18 @@ def test_weights_come_from_a_table_or_the_line(cli, case, tmp_path):
     assert given[0] == given[1]
 
 
+def test_a_weight_that_may_be_in_thousands_is_refused(case, tmp_path):
+    def weights(fur, snow):
+        (tmp_path / "costs.csv").write_text(f"word;weight\nfur;{fur}\nsnow;{snow}\n")
+        return case.weights(tmp_path / "costs.csv")[[1, 3]].tolist()
+
+    for fur, snow in ("1.200", "2,5"), ("1,200", "2.5"), ("1,200", "7"):
+        with pytest.raises(conxp.ConxpError, match=r"'fur'.*thousands or decimals. Write 1200 or 1,2000"):
+            weights(fur, snow)
+    assert weights("1.200", "2.5") == weights("1,2000", "2,5") == [1.2, 2.5]
+    assert weights("0.125", "0,125") == [0.125, 0.125]
+
+
 def test_exports_are_read_by_other_solvers(cli, case):
     best = conxp.smallest(case.oracle)
     with RC2(WCNF(from_string=cli("query", case.image, "wcnf", "--json")[1]["problem"])) as solver:

@@ -5,6 +5,7 @@ import pytest
 from conxp import ConxpError
 from conxp.cli import options
 from conxp.vision import textfiles
+from conxp.vision.cav import read_tags
 from conxp.vision.textfiles import read_list, read_table
 
 WORDS = ["fur", "pointed ears", "café"]
@@ -155,3 +156,9 @@ def test_a_table_however_saved(tmp_path, content):
 def test_an_unclear_table_is_refused(tmp_path, content, cause):
     with pytest.raises(ConxpError, match=cause):
         read_table(saved(tmp_path, content), COLUMNS)
+
+
+def test_minus_one_is_not_taken_for_a_yes(tmp_path):
+    (tmp_path / "tags.csv").write_text("path,concept,present\na.png,fur,1.0\nb.png,fur,-1\n")
+    with pytest.raises(ConxpError, match="line 3, needs a concept, and 1 or 0"):
+        read_tags(tmp_path / "tags.csv", ["a.png", "b.png"])

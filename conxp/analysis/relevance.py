@@ -13,7 +13,7 @@ from urllib.parse import urlsplit
 from conxp.analysis.behaviors import Behavior
 from conxp.errors import ConxpError
 from conxp.vision.cache import cache_folder, digest, write_cached
-from conxp.vision.textfiles import fold, read_table, tidy
+from conxp.vision.textfiles import YES_OR_NO, fold, plain_answer, read_table
 
 COLUMNS = {
     "concept": ("word", "term", "concepts", "words"),
@@ -21,8 +21,9 @@ COLUMNS = {
     "behavior": ("behaviour", "class"),
 }
 ANSWERS = {
-    **dict.fromkeys(("yes", "y", "true", "1", "relevant"), True),
-    **dict.fromkeys(("no", "n", "false", "0", "irrelevant", "not relevant"), False),
+    **YES_OR_NO,
+    "relevant": True,
+    **dict.fromkeys(("irrelevant", "not relevant"), False),
     **dict.fromkeys(("", "?", "unknown", "n/a", "na", "<na>", "nan", "none"), None),
 }
 KEY_VARIABLE = "CONXP_LLM_KEY"
@@ -55,7 +56,7 @@ def read_relevance(
     by_scope: dict[str, dict[str, bool]] = {}
     for line, cells in read_table(path, COLUMNS, optional=["behavior"]):
         answer, word, scope = (
-            _answer(cells["relevant"]),
+            plain_answer(cells["relevant"]),
             fold(cells["concept"]),
             fold(cells.get("behavior", "")),
         )
@@ -79,17 +80,9 @@ def read_relevance(
 def given_relevance(answers: Mapping[str, Any]) -> Relevance:
     """Each answer is read as a file's would be, since "no" and NaN are both true to Python."""
     for word, answer in answers.items():
-        if _answer(str(answer)) not in ANSWERS:
+        if plain_answer(str(answer)) not in ANSWERS:
             raise ConxpError(f"The relevance of {word!r} must be True, False or None, not {answer!r}.")
     return Relevance(_labels(dict(answers), None), "given")
-
-
-def _answer(text: str) -> str:
-    """In lower case, with 1.0 as 1. `fold` would also make a yes of -1."""
-    try:
-        return f"{float(text.replace(',', '.')):g}"
-    except ValueError:
-        return tidy(text).casefold().replace("_", " ").removesuffix(".")
 
 
 def _names(behavior: Behavior) -> list[str]:
@@ -198,6 +191,6 @@ def _json_object(text: str) -> dict[str, Any]:
 
 def _labels(answers: Any, asked: Sequence[str] | None) -> dict[str, bool]:
     pairs = answers.items() if isinstance(answers, dict) else ()
-    labels = {fold(word): ANSWERS.get(_answer(str(answer))) for word, answer in pairs}
+    labels = {fold(word): ANSWERS.get(plain_answer(str(answer))) for word, answer in pairs}
     wanted = labels if asked is None else set(map(fold, asked))
     return {word: label for word, label in labels.items() if label is not None and word in wanted}

@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import difflib
 import os
-import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -14,9 +13,9 @@ import numpy as np
 from conxp.analysis.histograms import SIGN_MARKS
 from conxp.engine.oracle import Oracle
 from conxp.errors import ConxpError
+from conxp.pipeline.weights import Weights, read_weights
 from conxp.vision.classes import find_class, match_class
 from conxp.vision.files import user_path
-from conxp.vision.textfiles import read_table, tidy
 
 if TYPE_CHECKING:
     from conxp.pipeline.run import Run
@@ -55,24 +54,10 @@ class Case:
     def numbers(self, words: Iterable[str]) -> list[int]:
         return [self.number(word) for word in words if word.strip()]
 
-    def weights(self, given: Mapping[str, Any] | str | os.PathLike[str]) -> np.ndarray:
+    def weights(self, given: Weights) -> np.ndarray:
         """From words' weights, or a table with the columns `concept` and `weight`. Other words weigh 1."""
-        if isinstance(given, Mapping):
-            pairs = list(given.items())
-        else:
-            rows = read_table(given, {"concept": ("word",), "weight": ("cost",)})
-            pairs = [(row.cells["concept"], row.cells["weight"]) for row in rows]
         weights: dict[int, float] = {}
-        for word, value in pairs:
-            try:
-                # A comma is a decimal point, unless three digits follow it: 1,200 could be either.
-                weight = float(re.sub(r",(?!\d{3}$)", ".", tidy(str(value))))
-            except ValueError:
-                weight = np.nan
-            if not 0 < weight < np.inf:
-                raise ConxpError(
-                    f"The weight of {word!r} must be a number above 0, such as 2.5, not {value!r}."
-                )
+        for word, weight in read_weights(given):
             if weights.setdefault(self.number(word), weight) != weight:
                 raise ConxpError(f"{word!r} has two different weights. Give one.")
         return np.array([weights.get(j, 1.0) for j in range(len(self.words))])

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from dataclasses import asdict
 from typing import Any
 
@@ -12,6 +11,7 @@ import numpy as np
 from conxp.engine.results import KINDS, Kind
 from conxp.errors import ConxpError
 from conxp.pipeline.case import Case
+from conxp.pipeline.weights import Weights
 from conxp.queries import export, probable, rivals, roles
 from conxp.queries.smallest import smallest as find_smallest
 
@@ -22,7 +22,7 @@ def constraints(
     case: Case,
     include: Iterable[str] = (),
     exclude: Iterable[str] = (),
-    weights: Mapping[str, Any] | str | os.PathLike[str] | None = None,
+    weights: Weights | None = None,
 ) -> dict[str, Any]:
     """Words as the arguments of `smallest` and `counterfactual`."""
     on, off = case.numbers(include), case.numbers(exclude)

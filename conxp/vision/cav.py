@@ -15,21 +15,11 @@ import numpy as np
 
 from conxp.errors import ConxpError
 from conxp.vision.alignment import fit_ridge
-from conxp.vision.textfiles import fold, read_table, tidy
+from conxp.vision.textfiles import YES_OR_NO, fold, plain_answer, read_table, tidy
 
 MIN_TAGGED = 10  # images with a concept, and images without it
 PRESENT_SHARE = 0.1  # without tags, this share of the images has a concept: those where CLIP sees it most
 UNRELATED = 0.2  # the largest correlation between the tags of two concepts that check 3 counts as unrelated
-ANSWERS = {
-    "1": True,
-    "yes": True,
-    "true": True,
-    "y": True,
-    "0": False,
-    "no": False,
-    "false": False,
-    "n": False,
-}
 
 Edit = Callable[[np.ndarray, np.ndarray], np.ndarray]
 """Features [B, D] and one mask bool[n], True = kept, to the edited features."""
@@ -87,7 +77,7 @@ def read_tags(path: str | os.PathLike[str], names: Sequence[str]) -> Tags:
             raise ConxpError(
                 f"{path}, line {line}: {cells['path']!r} {fault}. Give its path within their folder."
             )
-        present = ANSWERS.get(fold(answer).removesuffix(".0"))
+        present = YES_OR_NO.get(plain_answer(answer))
         if not word or present is None:
             raise ConxpError(
                 f"{path}, line {line}, needs a concept, and 1 or 0 under 'present' if that is given."

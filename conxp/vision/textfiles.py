@@ -27,6 +27,7 @@ MAX_HEADER = 100_000
 SEPARATORS = ",;\t|"
 # Pasting from a page, or joining files, leaves these behind.
 INVISIBLE = re.compile("[\ufeff\u200b\u2060\xad]")
+YES_OR_NO = dict.fromkeys(("yes", "y", "true", "1"), True) | dict.fromkeys(("no", "n", "false", "0"), False)
 
 Listing = str | os.PathLike[str] | Iterable[str]
 """A file with one item to a line, or the items themselves."""
@@ -51,6 +52,14 @@ def fold(text: str) -> str:
 def squeezed(text: str) -> str:
     """Folded, and without spaces: `SeaLake` is `sea lake`."""
     return fold(text).replace(" ", "")
+
+
+def plain_answer(text: str) -> str:
+    """As YES_OR_NO spells it: in lower case, with 1.0 as 1. `fold` would also make a yes of -1."""
+    try:
+        return f"{float(text.replace(',', '.')):g}"
+    except ValueError:
+        return tidy(text).casefold().replace("_", " ").removesuffix(".")
 
 
 def read_text(path: str | os.PathLike[str], most_bytes: int = MAX_BYTES) -> str:
