@@ -3,6 +3,7 @@
 import json
 import re
 import shlex
+from dataclasses import replace
 from pathlib import Path
 from types import SimpleNamespace
 from urllib.parse import unquote, urlsplit
@@ -103,6 +104,14 @@ def test_the_examples_run(page, home):
     names = users_objects(page)
     for example in examples(page):
         exec(example, names)
+
+
+def test_the_query_example_runs_on_an_image_with_no_cxp(home, monkeypatch, capsys):
+    case = conxp.case_of(conxp.load_run("run"), 0)
+    unchangeable = conxp.FunctionOracle(lambda masks: np.ones(len(masks), bool), len(case.words))
+    monkeypatch.setattr(conxp, "case_of", lambda *_: replace(case, oracle=unchangeable))
+    exec(examples(ROOT / "docs/queries.md")[0], {"conxp": conxp})
+    assert capsys.readouterr().out == "none []\n"
 
 
 def option_names(command):

@@ -132,7 +132,7 @@ class LanguageModel:
         try:
             import openai
         except ImportError as error:
-            raise ConxpError("Asking a language model needs its client: pip install 'conxp[llm]'.") from error
+            raise ConxpError("Asking a language model needs its client: pip install openai.") from error
         key = self.key or os.environ.get(KEY_VARIABLE) or "none"
 
         def strip(request: Any) -> None:
