@@ -1,6 +1,8 @@
-"""The one error that conxp raises for bad input."""
+"""The one error that conxp raises for bad input, and the commonest checks that raise it."""
 
+import math
 from collections.abc import Iterable
+from numbers import Integral
 
 
 class ConxpError(ValueError):
@@ -11,3 +13,10 @@ def require_choice(option: str, value: object, choices: Iterable[object]) -> Non
     choices = list(choices)
     if value not in choices:
         raise ConxpError(f"{option} must be one of {', '.join(map(repr, choices))}, not {value!r}.")
+
+
+def require_count(name: str, value: object, least: int = 1, most: float = math.inf) -> None:
+    if not isinstance(value, Integral) or not least <= int(value) <= most:
+        floor = " above 0" if least == 1 else f", {least} or more"
+        span = floor if most == math.inf else f" from {least} to {most:,}"
+        raise ConxpError(f"{name} must be a whole number{span}, not {value!r}.")

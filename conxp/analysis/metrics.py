@@ -13,10 +13,10 @@ import numpy as np
 
 from conxp.analysis.frames import table
 from conxp.analysis.max_cover import exact_cover, greedy_cover
-from conxp.analysis.tally import Explained, require_count, tally
+from conxp.analysis.tally import Explained, tally
 from conxp.engine.plan import Clock
 from conxp.engine.results import GUARANTEES, KINDS, Kind
-from conxp.errors import ConxpError
+from conxp.errors import ConxpError, require_count
 
 if TYPE_CHECKING:
     from pandas import DataFrame

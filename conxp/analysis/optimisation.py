@@ -14,12 +14,11 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from conxp.analysis.subsets import affordable, count_kept, kept_after, score_subsets
-from conxp.analysis.tally import require_count
 from conxp.engine import masks
 from conxp.engine.plan import MAX_TABLE, Clock
 from conxp.engine.results import GUARANTEES, Guarantee, Result
 from conxp.engine.table import Table
-from conxp.errors import ConxpError
+from conxp.errors import ConxpError, require_count
 
 if TYPE_CHECKING:
     from conxp.analysis.choice import Improved

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Literal
 import numpy as np
 
 from conxp.analysis.subsets import affordable, count_kept, kept_after, score_subsets
-from conxp.analysis.tally import require_count
+from conxp.errors import require_count
 
 if TYPE_CHECKING:
     from conxp.oracles.heads import HeadOracles

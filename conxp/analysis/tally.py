@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from numbers import Integral
 from typing import TYPE_CHECKING, Protocol
 
 import numpy as np
@@ -12,7 +11,7 @@ import numpy as np
 from conxp.analysis.histograms import SIGN_MARKS, histogram
 from conxp.engine import masks
 from conxp.engine.results import Kind, Result
-from conxp.errors import ConxpError
+from conxp.errors import require_count
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
@@ -68,11 +67,6 @@ class Tally:
         words = spelt[signs[members], members.nonzero()[1]].tolist()
         ends = members.sum(1).cumsum().tolist()
         return [", ".join(words[start:end]) or EMPTY for start, end in zip([0, *ends], ends, strict=False)]
-
-
-def require_count(name: str, value: object) -> None:
-    if not isinstance(value, Integral) or int(value) < 1:
-        raise ConxpError(f"{name} must be a whole number above 0, not {value!r}.")
 
 
 def tally(behavior: Explained, kind: Kind, top: int | None = None, empty: bool = False) -> Tally:

@@ -5,12 +5,11 @@ from __future__ import annotations
 from abc import abstractmethod
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from numbers import Integral
 from typing import Any
 
 import numpy as np
 
-from conxp.errors import ConxpError
+from conxp.errors import ConxpError, require_count
 
 MAX_CONCEPTS = 20_000
 
@@ -80,7 +79,8 @@ class FunctionOracle(Oracle):
     """Any batched predicate: `fn` takes bool[B, n], True = kept, and returns bool[B]."""
 
     def __init__(self, fn: Callable[[np.ndarray], Any], n: int) -> None:
-        super().__init__(_Function(fn, check_concept_count(n)), 0)
+        require_concept_count(n)
+        super().__init__(_Function(fn, int(n)), 0)
 
 
 class _Function(Oracles):
@@ -104,10 +104,8 @@ class _Function(Oracles):
         return _as_booleans(kept, "The oracle's answers")
 
 
-def check_concept_count(n: int) -> int:
-    if not isinstance(n, Integral) or not 0 <= n <= MAX_CONCEPTS:
-        raise ConxpError(f"The number of concepts must be a whole number up to {MAX_CONCEPTS:,}, not {n!r}.")
-    return int(n)
+def require_concept_count(n: int) -> None:
+    require_count("The number of concepts", n, 0, MAX_CONCEPTS)
 
 
 def to_numpy(array: Any) -> np.ndarray:

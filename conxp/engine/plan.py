@@ -5,18 +5,19 @@ from __future__ import annotations
 import math
 import time
 from dataclasses import dataclass
-from numbers import Integral, Real
-from typing import Literal
+from numbers import Real
+from typing import Literal, get_args
 
 import numpy as np
 
 from conxp.engine.results import Result, Stop
-from conxp.errors import ConxpError, require_choice
+from conxp.errors import ConxpError, require_choice, require_count
 
 Method = Literal["xpenum", "naive", "xpsatenum"]
 Strategy = Literal["maximal", "minimal", "minimum", "paper"]
 Aim = Literal["both", "axp", "cxp"]
 
+METHODS: tuple[Method, ...] = get_args(Method)
 DEFAULT_LIMIT = 250
 MAX_TABLE = 16
 """Up to this many concepts, trying every mask is the default."""
@@ -37,13 +38,14 @@ class Plan:
     seed: int = 0
 
     def __post_init__(self) -> None:
-        require_choice("method", self.method, ("xpenum", "naive", "xpsatenum"))
-        require_choice("strategy", self.strategy, ("maximal", "minimal", "minimum", "paper"))
-        require_choice("aim", self.aim, ("both", "axp", "cxp"))
-        for name, least in (("limit", 0), ("depth", 0), ("effort", 1), ("seed", 0)):
-            value = getattr(self, name)
-            if not (isinstance(value, Integral) and int(value) >= least) and (name, value) != ("limit", None):
-                raise ConxpError(f"{name} must be a whole number, {least} or more, not {value!r}.")
+        require_choice("method", self.method, METHODS)
+        require_choice("strategy", self.strategy, get_args(Strategy))
+        require_choice("aim", self.aim, get_args(Aim))
+        if self.limit is not None:
+            require_count("limit", self.limit, 0)
+        require_count("depth", self.depth, 0)
+        require_count("effort", self.effort)
+        require_count("seed", self.seed, 0)
         if self.weights is not None:
             if self.strategy != "minimum":
                 raise ConxpError("Concept weights need strategy='minimum'.")

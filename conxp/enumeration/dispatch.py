@@ -5,7 +5,7 @@ from __future__ import annotations
 import time
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any, Literal, get_args
 
 import numpy as np
 
@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from conxp.oracles.closed_form.family import ClosedForm
 
 EngineChoice = Literal["auto", "solver", "closed-form"]
+ENGINES: tuple[EngineChoice, ...] = get_args(EngineChoice)
 MOST_NAIVE_SETS = {"solver": 1e8, "closed-form": 1e10}
 
 
@@ -34,7 +35,7 @@ def plan_of(strategy: Strategy | None, weights: Any, **options: Any) -> Plan:
 
 
 def engine_choice(engine: EngineChoice, strategy: Strategy | None, plan: Plan) -> EngineChoice:
-    require_choice("engine", engine, ("auto", "solver", "closed-form"))
+    require_choice("engine", engine, ENGINES)
     if strategy is None and plan.weights is None and not plan.assume_monotone:
         return engine
     if engine == "closed-form":

@@ -1,1 +1,3 @@
 """Heads and erasers as batched oracles, and the closed form for linear heads."""
+
+ERASERS = ("ortho", "splice", "leace")

@@ -11,8 +11,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from conxp.engine.oracle import Oracles, as_masks, check_concept_count, to_numpy
+from conxp.engine.oracle import Oracles, as_masks, require_concept_count, to_numpy
 from conxp.errors import ConxpError, require_choice
+from conxp.oracles import ERASERS
 from conxp.oracles.devices import find_device
 from conxp.oracles.erasers import AffineEraser, DirectionEraser, Eraser, Ortho
 from conxp.oracles.logits import Head, as_affine, in_float64
@@ -20,7 +21,6 @@ from conxp.oracles.logits import Head, as_affine, in_float64
 if TYPE_CHECKING:
     from conxp.oracles.closed_form.family import ClosedForm
 
-ERASERS = ("ortho", "splice", "leace")
 FAR = 1e30
 """The margin of a class over itself, or over a rival whose logit is minus infinity."""
 ROUNDING = 2.0**-46
@@ -239,7 +239,7 @@ def head_oracles(
         raise ConxpError("There are no embeddings to explain.")
     if not isinstance(concepts, Sized):
         raise ConxpError(f"concepts must have shape (concepts, dimensions), but is {concepts!r}.")
-    n = check_concept_count(len(concepts))
+    require_concept_count(n := len(concepts))
     if isinstance(eraser, str):
         require_choice("eraser", eraser, ERASERS)
         concepts = _matrix("concepts", concepts, embeddings.device, embeddings.shape[1])

@@ -18,8 +18,7 @@ from conxp.analysis.histograms import Finding
 from conxp.analysis.plausibility import plausibility, validity
 from conxp.analysis.relevance import LanguageModel, Relevance, given_relevance, read_relevance
 from conxp.analysis.repairs import AIMS, Aim
-from conxp.analysis.tally import require_count
-from conxp.errors import ConxpError, require_choice
+from conxp.errors import ConxpError, require_choice, require_count
 from conxp.pipeline.halves import explain_halves, explain_mixture
 from conxp.pipeline.holdout import Holdout, hold_out
 from conxp.pipeline.repairs import Repair, Repairer, is_mistake

@@ -11,9 +11,10 @@ import numpy as np
 from conxp.analysis.histograms import Finding, Histogram
 from conxp.engine import masks
 from conxp.engine.results import KINDS, Explanation
+from conxp.errors import require_count
 from conxp.pipeline.case import Case
 from conxp.pipeline.run import ExplainedBehavior, Run
-from conxp.queries.asking import indices, require_count
+from conxp.queries.asking import indices
 from conxp.queries.auditing import REFUTED, audit
 from conxp.queries.diagnosis import diagnose
 from conxp.queries.monotonicity import Violation

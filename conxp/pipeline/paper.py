@@ -11,9 +11,9 @@ import torch
 
 from conxp.analysis.behaviors import Behavior
 from conxp.errors import ConxpError
+from conxp.oracles import ERASERS
 from conxp.pipeline.erasure import build_oracles
 from conxp.pipeline.selection import Pool
-from conxp.pipeline.settings import ERASERS
 from conxp.pipeline.subject import Head, Subject, predict
 from conxp.vision import progress
 from conxp.vision.alignment import AffineMap, Ridge, fit_ridge, map_back

@@ -5,11 +5,11 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from conxp.errors import ConxpError, require_choice
+from conxp.engine.plan import METHODS
+from conxp.enumeration.dispatch import ENGINES
+from conxp.errors import ConxpError, require_choice, require_count
+from conxp.oracles import ERASERS
 
-ERASERS = ("ortho", "splice", "leace")
-METHODS = ("xpenum", "naive", "xpsatenum")
-ENGINES = ("auto", "solver", "closed-form")
 ORDERS = ("forward", "strength", "frequency")
 MAPS_BACK = ("learned", "lstsq")
 
@@ -53,14 +53,12 @@ class Settings:
         require_choice("engine", self.engine, ENGINES)
         require_choice("order", self.order, ORDERS)
         require_choice("map_back", self.map_back, MAPS_BACK)
-        counts = {"size": self.size, "depth": self.depth, "top": self.top, "limit": self.limit}
-        for name, count in counts.items():
-            if count not in (None, "auto") and not (isinstance(count, int) and count > 0):
-                raise ConxpError(f"{name} must be a whole number above 0, not {count!r}.")
+        for name, least in ("size", 1), ("depth", 1), ("top", 1), ("limit", 1), ("seed", 0):
+            if (count := getattr(self, name)) not in (None, "auto") or name == "seed":
+                require_count(name, count, least)
+                object.__setattr__(self, name, int(count))  # the manifest's JSON takes none of NumPy's
         if self.time_limit is not None and not self.time_limit > 0:
             raise ConxpError(f"time_limit must be above 0 seconds, not {self.time_limit!r}.")
-        if self.seed < 0:
-            raise ConxpError(f"seed must be 0 or more, not {self.seed!r}.")
 
     @property
     def enumeration(self) -> dict[str, Any]:

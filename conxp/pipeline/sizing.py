@@ -9,13 +9,14 @@ from typing import Any
 
 import numpy as np
 
-from conxp.errors import ConxpError, require_choice
+from conxp.errors import ConxpError, require_choice, require_count
+from conxp.oracles import ERASERS
 from conxp.pipeline.erasure import build_oracles
 from conxp.pipeline.paper import has_trivial_explanation
 from conxp.pipeline.preparation import Inputs, embed_inputs, prepare_run
 from conxp.pipeline.run import Run
 from conxp.pipeline.selection import order_pool
-from conxp.pipeline.settings import ERASERS, Settings
+from conxp.pipeline.settings import Settings
 from conxp.vision import progress as reporting
 from conxp.vision.concepts import caption_means, pool_words, read_words
 from conxp.vision.pruning import near_duplicates, read_lexicon
@@ -77,10 +78,9 @@ def study_vocabulary(
     """
     for eraser in erasers or [""]:
         require_choice("eraser", eraser, ERASERS)
-    if not 0 < alpha <= 1 or max_size < 1:
-        raise ConxpError(
-            f"alpha must be above 0 and at most 1, and max_size 1 or more, not {alpha} and {max_size}."
-        )
+    if not 0 < alpha <= 1:
+        raise ConxpError(f"alpha must be above 0 and at most 1, not {alpha}.")
+    require_count("max_size", max_size)
     settings = Settings.of(
         **{k: options.pop(k) for k in ("order", "paper", "map_back", "seed") if k in options}
     )

@@ -13,8 +13,8 @@ import numpy as np
 from conxp.analysis.histograms import Finding, after_erasing
 from conxp.engine.plan import Clock
 from conxp.engine.results import GUARANTEES, KINDS, PROVED, Guarantee, Kind
+from conxp.errors import require_count
 from conxp.pipeline.run import ExplainedBehavior, Run
-from conxp.queries.asking import require_count
 from conxp.queries.verification import NOT_MINIMAL, NOT_WEAK, TRUE, UNDECIDED, Z3_SAMPLE, Verification, verify
 from conxp.vision import progress
 

@@ -6,7 +6,6 @@ import math
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from itertools import chain, combinations, islice
-from numbers import Integral
 from typing import Any, Literal
 
 import numpy as np
@@ -100,12 +99,6 @@ def as_costs(weights: Any, n: int) -> np.ndarray:
     if n and costs.max() > WIDEST_WEIGHTS * costs.min():
         raise ConxpError("The largest weight may be at most a billion times the least. Use exclude instead.")
     return costs.astype(float)
-
-
-def require_count(name: str, value: Any, least: int = 1, most: float = math.inf) -> None:
-    if not isinstance(value, Integral) or not least <= int(value) <= most:
-        span = f"{least} or more" if most == math.inf else f"from {least} to {most:,}"
-        raise ConxpError(f"{name} must be a whole number, {span}, not {value!r}.")
 
 
 def after_erasing(

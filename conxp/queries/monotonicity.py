@@ -16,7 +16,8 @@ from conxp.engine.plan import MAX_TABLE, Clock, Plan
 from conxp.engine.results import PROVED, Result
 from conxp.engine.search import all_masks
 from conxp.enumeration.dispatch import closed_form_of, explain_rows
-from conxp.queries.asking import require_count, require_one_each
+from conxp.errors import require_count
+from conxp.queries.asking import require_one_each
 
 Finding = Literal["violated", "monotone", "no violation found", "not checked"]
 STARTS = 4

@@ -15,8 +15,8 @@ from conxp.engine.lockstep import Meter
 from conxp.engine.oracle import Oracle, as_members
 from conxp.engine.plan import Clock
 from conxp.engine.search import all_masks
-from conxp.errors import ConxpError
-from conxp.queries.asking import after_erasing, family_of, indices, require_count
+from conxp.errors import ConxpError, require_count
+from conxp.queries.asking import after_erasing, family_of, indices
 
 SAMPLES = 8192
 MOST_CELLS = 1 << 27

@@ -12,16 +12,8 @@ from conxp.encodings.inequalities import fixed, leads
 from conxp.engine.lockstep import Meter
 from conxp.engine.oracle import Oracle
 from conxp.engine.plan import Clock
-from conxp.errors import ConxpError
-from conxp.queries.asking import (
-    Best,
-    after_erasing,
-    as_constraints,
-    as_costs,
-    family_of,
-    require_count,
-    try_by_size,
-)
+from conxp.errors import ConxpError, require_count
+from conxp.queries.asking import Best, after_erasing, as_constraints, as_costs, family_of, try_by_size
 
 if TYPE_CHECKING:
     from conxp.oracles.heads import HeadOracles

@@ -11,8 +11,8 @@ from conxp.encodings.network import Networks, networks_of
 from conxp.engine.oracle import Oracles, by_family
 from conxp.engine.plan import Clock
 from conxp.engine.results import KINDS, Kind, Result
-from conxp.errors import ConxpError
-from conxp.queries.asking import require_count, require_one_each
+from conxp.errors import ConxpError, require_count
+from conxp.queries.asking import require_one_each
 from conxp.queries.referees import NO, UNSURE, YES, Referee, by_z3, referees
 
 TRUE, NOT_WEAK, NOT_MINIMAL, UNDECIDED = range(4)
