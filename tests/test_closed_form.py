@@ -40,7 +40,7 @@ def test_a_limit_is_shared_and_keeps_the_shortest(family, limit, aim):
     result = conxp.explain(family[0], limit=limit, aim=aim)
     everything = brute_force(family[0])
     total = sum(map(len, everything))
-    assert len(result.axps) + len(result.cxps) == min(limit, total)
+    assert result.count == min(limit, total)
     assert result.complete == (limit >= total)
     for found, expected in zip((result.axps, result.cxps), everything, strict=True):
         assert {e.concepts for e in found} <= expected
@@ -79,7 +79,7 @@ def test_real_problems_pass_the_independent_checker(reference, name):
     results = conxp.explain_all(conxp.head_oracles(embeddings, problem.concepts, problem.head()))
     for x, result in zip(embeddings, results, strict=True):
         truth = reference.OrthoTruth(problem, x)
-        assert result.complete or len(result.axps) + len(result.cxps) == 250
+        assert result.complete or result.count == 250
         assert all(truth.is_axp(e.concepts) for e in result.axps[::6])
         assert all(truth.is_cxp(e.concepts) for e in result.cxps)
         lacking, greedy = truth.harm.sum(1) - truth.margin, []

@@ -72,7 +72,7 @@ def test_naive_lists_everything_up_to_its_depth(oracle, depth, route):
 def test_a_limit_is_shared_and_the_rest_can_follow(oracle, limit, route):
     everything = brute_force(oracle)
     part = conxp.explain(oracle, limit=limit, **route)
-    assert len(part.axps) + len(part.cxps) == min(limit, sum(map(len, everything)))
+    assert part.count == min(limit, sum(map(len, everything)))
     assert part.complete == (listed(part) == everything)
     for found, expected in zip(listed(part), everything, strict=True):
         assert found <= expected and len(found) >= min(len(expected), limit // 2)

@@ -56,7 +56,7 @@ def case(run, richest):
 
 def test_verify_passes_a_true_run(cli, run):
     code, report = cli("verify", "--json", "--z3", 20)
-    listed = sum(len(r.axps) + len(r.cxps) for behavior in run.behaviors for r in behavior.results)
+    listed = sum(r.count for behavior in run.behaviors for r in behavior.results)
     assert code == 0 and report["verified"] and sum(b["true"] for b in report["behaviors"]) == listed
     assert 0 < sum(b["by_z3"] for b in report["behaviors"]) <= 20
 

@@ -15,6 +15,7 @@ import numpy as np
 
 from conxp.analysis.subsets import affordable, count_kept, kept_after, score_subsets
 from conxp.engine import masks
+from conxp.engine.oracle import concepts_of
 from conxp.engine.plan import MAX_TABLE, Clock
 from conxp.engine.results import GUARANTEES, Guarantee, Result
 from conxp.engine.table import Table
@@ -67,7 +68,7 @@ def smallest_sufficient(
 def _found(
     members: np.ndarray, count: int, images: int, optimal: bool, guarantee: Guarantee = "proved"
 ) -> ConceptSet:
-    return ConceptSet(tuple(np.flatnonzero(members).tolist()), int(count), images, guarantee, bool(optimal))
+    return ConceptSet(concepts_of(members), int(count), images, guarantee, bool(optimal))
 
 
 def _sufficient_by_table(table: Table, needed: int) -> ConceptSet:

@@ -50,7 +50,7 @@ class Meter:
                 self.size = max(1, min(int(affordable), 64 * size, self.oracles.batch_size))
 
     def ask(self, question: Callable[..., np.ndarray], rows: np.ndarray, masks: np.ndarray) -> np.ndarray:
-        """`question` is the oracles' `kept` or `margins`."""
+        """`question` is the oracles' `kept`, `margins` or `logits`."""
         answers = []
         for part in self._parts(len(masks)):
             asked = rows[part]
@@ -58,6 +58,12 @@ class Meter:
             np.add.at(self.calls, asked, 1)
             self.batches[asked] += 1
         return answers[0] if len(answers) == 1 else np.concatenate(answers)
+
+    def ask_row(self, question: Callable[..., np.ndarray], row: int, masks: np.ndarray) -> np.ndarray:
+        return self.ask(question, np.full(len(masks), row), masks)
+
+    def kept(self, row: int, masks: np.ndarray) -> np.ndarray:
+        return self.ask_row(self.oracles.kept, row, masks)
 
     def flips(self, row: int, erased: int) -> bool:
         """One mask alone, for which batching would cost more than a quick oracle does."""

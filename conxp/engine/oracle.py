@@ -133,6 +133,11 @@ def as_members(concepts: Any, n: int) -> np.ndarray:
     return np.isin(np.arange(n), given)
 
 
+def concepts_of(members: np.ndarray) -> tuple[int, ...]:
+    """The reverse of `as_members`."""
+    return tuple(np.flatnonzero(members).tolist())
+
+
 def _as_booleans(array: np.ndarray, what: str) -> np.ndarray:
     if array.dtype != bool and not (valid := np.isin(array, (0, 1))).all():
         raise ConxpError(f"{what} must be True or False, but one is {array[~valid][0]}.")

@@ -22,17 +22,22 @@ def any_assumed(results: Sequence[Result]) -> bool:
     return any(ASSUMED in result.of(kind).codes for result in results for kind in KINDS)
 
 
-def check_results(groups: Groups, results: Sequence[Result]) -> None:
-    """They are believed, so replay a few of each, in case they were sorted or filtered on the way."""
-    count = sum(len(rows) for _, rows, _ in groups)
+def require_one_each(groups: Groups, results: Sequence[Result]) -> None:
+    """The results only have to fit. They may be false, which is what audits are for."""
     if not isinstance(results, Sequence) or not all(isinstance(result, Result) for result in results):
         raise ConxpError("Give one result for one oracle, and a list of results for a sequence of oracles.")
-    if len(results) != count:
+    if len(results) != (count := sum(len(rows) for _, rows, _ in groups)):
         raise ConxpError(f"There are {count} oracles but {len(results)} results: give one result per oracle.")
+    for family, _, positions in groups:
+        if any(results[position].axps.n != family.n for position in positions):
+            raise ConxpError(f"The oracles have {family.n} concepts, but the results have another number.")
+
+
+def check_results(groups: Groups, results: Sequence[Result]) -> None:
+    """They are believed, so replay a few of each, in case they were sorted or filtered on the way."""
+    require_one_each(groups, results)
     for family, rows, positions in groups:
         own = [results[position] for position in positions]
-        if any(result.axps.n != family.n for result in own):
-            raise ConxpError(f"The oracles have {family.n} concepts, but the results have another number.")
         oracles = family.source if isinstance(family, Searched) else family
         for start in range(0, len(own), 256):
             part = slice(start, start + 256)

@@ -4,25 +4,24 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import asdict, replace
-from typing import Any
+from typing import Any, get_args
 
 import numpy as np
 
 from conxp.analysis.histograms import Finding, Histogram
 from conxp.engine import masks
+from conxp.engine.oracle import concepts_of
 from conxp.engine.results import KINDS, Explanation
 from conxp.errors import require_count
 from conxp.pipeline.case import Case
 from conxp.pipeline.run import ExplainedBehavior, Run
-from conxp.queries.asking import indices
 from conxp.queries.auditing import REFUTED, audit
 from conxp.queries.diagnosis import diagnose
-from conxp.queries.monotonicity import Violation
+from conxp.queries.monotonicity import Conclusion, Violation
 from conxp.queries.relaxation import EXPLANATIONS
 from conxp.vision import progress
 
 MOST_BLAMED = 5
-FINDINGS = ("violated", "monotone", "no violation found", "not checked")
 DIAGNOSIS_SECONDS = 0.2
 
 
@@ -79,7 +78,7 @@ def _entry(
         "o_a": report.rates["axp"] and asdict(report.rates["axp"]),
         "o_c": report.rates["cxp"] and asdict(report.rates["cxp"]),
         "monotonicity": {
-            **{finding.replace(" ", "_"): found.count(finding) for finding in FINDINGS},  # type: ignore[arg-type]
+            **{finding.replace(" ", "_"): found.count(finding) for finding in get_args(Conclusion)},
             "affected": found.affected,
             "example": simplest and _violation(case(simplest[0]), simplest[1]),
             "blame": [{"concept": words[j], "images": count} for j, count in found.blame[:MOST_BLAMED]],
@@ -103,7 +102,7 @@ def _entry(
 
 
 def _violation(case: Case, pair: Violation) -> dict[str, Any]:
-    erased = indices(~pair.changed)
+    erased = concepts_of(~pair.changed)
     return {
         "image": case.image,
         "predicted": case.predicted,
@@ -155,7 +154,7 @@ def _diagnosis(
     found = diagnose(case.oracle, explanation.kind, explanation.concepts, seconds, known=known)
     counterexample = None
     if found.counterexample is not None:
-        erased = indices(~found.counterexample)
+        erased = concepts_of(~found.counterexample)
         counterexample = {
             "erased": case.signed(erased),
             "becomes": case.after_erasing(erased),

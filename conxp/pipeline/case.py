@@ -19,7 +19,7 @@ from conxp.vision.files import user_path
 
 if TYPE_CHECKING:
     from conxp.pipeline.run import Run
-    from conxp.queries.asking import Best
+    from conxp.queries.best import Best
 
 
 @dataclass(frozen=True, eq=False)

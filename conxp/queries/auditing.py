@@ -17,9 +17,8 @@ from conxp.engine.results import KINDS, PROVED, TESTED, Kind, Result
 from conxp.engine.table import Table
 from conxp.enumeration import explain_all
 from conxp.enumeration.dispatch import closed_form_of, decider_of, general_engine
-from conxp.enumeration.earlier import any_assumed
+from conxp.enumeration.earlier import any_assumed, require_one_each
 from conxp.errors import ConxpError, require_count
-from conxp.queries.asking import require_one_each
 from conxp.queries.monotonicity import STARTS, Monotonicity, monotonicity
 from conxp.queries.relaxation import EXPLANATIONS, Rate, relaxation_rate
 

@@ -8,12 +8,13 @@ from typing import Literal
 
 import numpy as np
 
-from conxp.engine.oracle import Oracle, as_members
+from conxp.engine.oracle import Oracle, as_members, concepts_of
 from conxp.engine.results import KINDS, Guarantee, Kind
 from conxp.enumeration import refute
 from conxp.enumeration.dispatch import closed_form_of
 from conxp.errors import require_choice
-from conxp.queries.asking import Best, family_of, indices
+from conxp.queries.arguments import family_of
+from conxp.queries.best import Best
 from conxp.queries.probable import Precision, precision
 from conxp.queries.smallest import smallest
 
@@ -56,15 +57,15 @@ def diagnose(
     """
     require_choice("kind", kind, KINDS)
     members = as_members(concepts, family_of(oracle).n)
-    claimed, erasable = indices(members), ~members if kind == "axp" else members
-    flip = smallest(oracle, "cxp", time_limit, exclude=indices(~erasable))
+    claimed, erasable = concepts_of(members), ~members if kind == "axp" else members
+    flip = smallest(oracle, "cxp", time_limit, exclude=concepts_of(~erasable))
     mask = None if flip.concepts is None else ~as_members(flip.concepts, oracle.n)
     if mask is None and flip.status != "none" and closed_form_of(oracle.family) is None:
-        mask = refute(oracle, indices(~erasable)) if known is None else known
+        mask = refute(oracle, concepts_of(~erasable)) if known is None else known
     if kind == "cxp" and flip:
         nearest = flip
     else:
-        only_these = indices(~members) if kind == "axp" and mask is None else ()
+        only_these = concepts_of(~members) if kind == "axp" and mask is None else ()
         weights = np.where(members, 1, len(claimed) + 1)
         nearest = smallest(oracle, kind, time_limit, weights=weights, exclude=only_these)
     fault: Fault | None = None

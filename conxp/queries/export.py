@@ -6,11 +6,11 @@ from collections.abc import Iterable
 from typing import Any
 
 from conxp.encodings.inequalities import explanation_with, weak_explanation
-from conxp.engine.oracle import Oracle, as_members
+from conxp.engine.oracle import Oracle, as_members, concepts_of
 from conxp.engine.results import KINDS, Kind
 from conxp.enumeration.dispatch import closed_form_of
 from conxp.errors import ConxpError, require_choice
-from conxp.queries.asking import as_constraints, as_costs, family_of, indices
+from conxp.queries.arguments import as_constraints, as_costs, family_of
 
 
 def to_smtlib(oracle: Oracle, kept: Iterable[int] = ()) -> str:
@@ -18,7 +18,7 @@ def to_smtlib(oracle: Oracle, kept: Iterable[int] = ()) -> str:
     from conxp.encodings.network import network_of
     from conxp.encodings.smt import smtlib
 
-    members = indices(as_members(kept, family_of(oracle).n))
+    members = concepts_of(as_members(kept, family_of(oracle).n))
     return smtlib(network_of(oracle), members)
 
 

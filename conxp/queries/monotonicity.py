@@ -16,10 +16,10 @@ from conxp.engine.plan import MAX_TABLE, Clock, Plan
 from conxp.engine.results import PROVED, Result
 from conxp.engine.search import all_masks
 from conxp.enumeration.dispatch import closed_form_of, explain_rows
+from conxp.enumeration.earlier import require_one_each
 from conxp.errors import require_count
-from conxp.queries.asking import require_one_each
 
-Finding = Literal["violated", "monotone", "no violation found", "not checked"]
+Conclusion = Literal["violated", "monotone", "no violation found", "not checked"]
 STARTS = 4
 """Known CXps to which each other concept is added in turn."""
 SHORTEST_CXPS = Plan(limit=2 * STARTS)
@@ -40,13 +40,13 @@ class Violation:
 
 @dataclass(frozen=True, eq=False)
 class Monotonicity:
-    findings: tuple[Finding, ...]
+    findings: tuple[Conclusion, ...]
     """For each oracle. `violated` and `monotone` are proved."""
     violations: tuple[Violation | None, ...]
     blame: tuple[tuple[int, int], ...]
     """Concepts, with the number of oracles in which erasing each was seen to undo a change. Worst first."""
 
-    def count(self, finding: Finding) -> int:
+    def count(self, finding: Conclusion) -> int:
         return self.findings.count(finding)
 
     @property
@@ -69,9 +69,8 @@ def monotonicity(
         require_one_each(groups, results)
     starts: dict[int, Result] = dict(enumerate(results or ()))
     for family, rows, positions in groups:
-        if (
-            closed_form := closed_form_of(family)
-        ) is not None:  # true CXps only just flip, so undo most easily
+        # True CXps only just flip, so they are the easiest to undo.
+        if (closed_form := closed_form_of(family)) is not None:
             listed = explain_rows(closed_form, rows, [None] * len(rows), SHORTEST_CXPS, Clock(), "auto")
             starts.update(zip(positions.tolist(), listed, strict=True))
     jobs: dict[int, tuple[Meter, int]] = {}
@@ -79,7 +78,7 @@ def monotonicity(
     for family, rows, positions in groups:
         meter = Meter(family, clock)
         jobs.update(zip(positions.tolist(), ((meter, row) for row in rows.tolist()), strict=True))
-    findings: list[Finding] = ["not checked"] * len(jobs)
+    findings: list[Conclusion] = ["not checked"] * len(jobs)
     violations: list[Violation | None] = [None] * len(jobs)
     blame: Counter[int] = Counter()
 
@@ -113,23 +112,19 @@ def _cannot_change(result: Result) -> bool:
     return result.outcome == "unchangeable" and result.axps.codes[0] == PROVED
 
 
-def _kept(meter: Meter, row: int, masks: np.ndarray) -> np.ndarray:
-    return meter.ask(meter.oracles.kept, np.full(len(masks), row), masks)
-
-
 def _beyond(meter: Meter, row: int, starts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The violations that erase one concept more than one of these masks."""
     owners, concepts = starts.nonzero()
     further = starts[owners]
     further[np.arange(len(further)), concepts] = False
-    kept = _kept(meter, row, np.vstack([starts, further]))
+    kept = meter.kept(row, np.vstack([starts, further]))
     undone = ~kept[owners] & kept[len(starts) :]
     return starts[owners[undone]], further[undone]
 
 
 def _along(meter: Meter, row: int, chains: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The violations in chains of masks [chains, length, n], each of which erases one more at every step."""
-    kept = _kept(meter, row, chains.reshape(-1, chains.shape[2])).reshape(chains.shape[:2])
+    kept = meter.kept(row, chains.reshape(-1, chains.shape[2])).reshape(chains.shape[:2])
     undone = ~kept[:, :-1] & kept[:, 1:]
     return chains[:, :-1][undone], chains[:, 1:][undone]
 
@@ -140,13 +135,13 @@ def _look_closely(meter: Meter, row: int, rng: np.random.Generator) -> tuple[np.
     if closed_form_of(family) is not None and (answer := _by_solver(meter, row)) is not None:
         return *answer, True
     if n <= MAX_TABLE:
-        masks, kept = all_masks(n), _kept(meter, row, all_masks(n))
+        masks, kept = all_masks(n), meter.kept(row, all_masks(n))
         changed = np.flatnonzero(~kept)
         owners, concepts = kept[changed[:, None] & ~(1 << np.arange(n))].nonzero()
         return masks[changed[owners]], masks[changed[owners] ^ 1 << concepts], True
     places = rng.random((max(2, CHAIN_MASKS // n), n))
     if family.graded:  # half of the chains erase first what harms one of the closest rivals
-        margins = meter.ask(family.margins, np.full(n + 1, row), ~np.eye(n + 1, n, -1, dtype=bool))
+        margins = meter.ask_row(family.margins, row, ~np.eye(n + 1, n, -1, dtype=bool))
         harmful = (margins[1:] < margins[0]).T[np.argsort(margins[0])[: len(places) // 2]]
         places[: len(harmful)] -= harmful
     return *_along(meter, row, places.argsort(1).argsort(1)[:, None] >= np.arange(n + 1)[:, None]), False

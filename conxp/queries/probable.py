@@ -12,11 +12,11 @@ from numbers import Real
 import numpy as np
 
 from conxp.engine.lockstep import Meter
-from conxp.engine.oracle import Oracle, as_members
+from conxp.engine.oracle import Oracle, as_members, concepts_of
 from conxp.engine.plan import Clock
 from conxp.engine.search import all_masks
 from conxp.errors import ConxpError, require_count
-from conxp.queries.asking import after_erasing, family_of, indices
+from conxp.queries.arguments import family_of
 
 SAMPLES = 8192
 MOST_CELLS = 1 << 27
@@ -97,7 +97,7 @@ def probable_axp(
         goal = delta if exact else min(1.0, delta + 4 * np.sqrt(delta * (1 - delta) / samples))
         with clock:
             _choose(meter, oracle.row, erased, kept, goal)
-        answer = ProbableAxp(indices(kept), delta, _measure(oracle, kept, samples, confidence, risk, rng))
+        answer = ProbableAxp(concepts_of(kept), delta, _measure(oracle, kept, samples, confidence, risk, rng))
         if answer.met or clock.stopped or kept.all():
             return answer
         risk /= 2
@@ -109,7 +109,7 @@ def _choose(meter: Meter, row: int, erased: np.ndarray, kept: np.ndarray, goal: 
     """Add to `kept` until it reaches the goal on these erasures, and then drop what it can spare."""
 
     def survives(concepts: np.ndarray) -> np.ndarray:
-        return after_erasing(meter, meter.oracles.kept, row, erased & ~concepts)
+        return meter.kept(row, ~erased | concepts)
 
     single, added, outcomes = np.eye(len(kept), dtype=bool), [], survives(kept)
     while outcomes.mean() < goal and not kept.all():
@@ -141,7 +141,7 @@ def _measure(
     oracle: Oracle, kept: np.ndarray, samples: int, confidence: float, risk: float, rng: np.random.Generator
 ) -> Precision:
     erased, exact = _erasures(kept, samples, rng)
-    survived = int(after_erasing(Meter(oracle.family, Clock()), oracle.family.kept, oracle.row, erased).sum())
+    survived = int(Meter(oracle.family, Clock()).kept(oracle.row, ~erased).sum())
     estimate = survived / len(erased)
     low = estimate if exact else _lower_bound(survived, samples, risk)
     return Precision(estimate, low, confidence, len(erased), exact)

@@ -13,7 +13,8 @@ from conxp.engine.lockstep import Meter
 from conxp.engine.oracle import Oracle
 from conxp.engine.plan import Clock
 from conxp.errors import ConxpError, require_count
-from conxp.queries.asking import Best, after_erasing, as_constraints, as_costs, family_of, try_by_size
+from conxp.queries.arguments import as_constraints, as_costs, family_of
+from conxp.queries.best import Best, try_by_size
 
 if TYPE_CHECKING:
     from conxp.oracles.heads import HeadOracles
@@ -73,7 +74,7 @@ def counterfactual(
     tie = float(family.rounding[row])
 
     def lead(erased: np.ndarray) -> np.ndarray:
-        logits = after_erasing(meter, family.logits, row, erased)
+        logits = meter.ask_row(family.logits, row, ~erased)
         return logits[:, target] - np.delete(logits, target, axis=1).max(1) - tie
 
     best, bound, meter = None, 0.0, Meter(family, clock)

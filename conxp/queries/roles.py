@@ -8,12 +8,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from conxp.encodings.inequalities import Condition, weak_explanation
-from conxp.engine.oracle import Oracle, as_members
+from conxp.engine.oracle import Oracle, as_members, concepts_of
 from conxp.engine.plan import MAX_TABLE, Clock
 from conxp.engine.results import GUARANTEES, PROVED, TESTED, Explanation, Guarantee, Kind, Result
 from conxp.enumeration import explain
 from conxp.enumeration.dispatch import closed_form_of
-from conxp.queries.asking import family_of, indices
+from conxp.queries.arguments import family_of
 from conxp.queries.smallest import pruned, smallest
 
 FIRST_LOOK = 250
@@ -23,7 +23,7 @@ MOST_LISTED = {"closed-form": 200_000, "solver": 2_000}
 
 
 @dataclass(frozen=True)
-class Relevance:
+class Roles:
     """Every claim is proved. A concept in no list but `undecided` may be relevant or not."""
 
     necessary: tuple[int, ...]
@@ -53,20 +53,20 @@ class Attribution:
 
 def relevance(
     oracle: Oracle, concepts: Iterable[int] | None = None, time_limit: float | None = None
-) -> Relevance:
+) -> Roles:
     """Which of these concepts, by default all, are necessary, relevant or irrelevant."""
     n = family_of(oracle).n
     asked = np.ones(n, bool) if concepts is None else as_members(concepts, n)
     kept = oracle(~np.eye(n + 1, n, -1, dtype=bool))
     necessary = kept[0] & ~kept[1:]
-    witnesses = {j: Explanation("cxp", (j,), "proved") for j in indices(necessary)}
+    witnesses = {j: Explanation("cxp", (j,), "proved") for j in concepts_of(necessary)}
     listed = explain(oracle, limit=None if n <= MAX_TABLE else FIRST_LOOK, time_limit=time_limit)
     clock = Clock(None if time_limit is None else max(0, time_limit - listed.seconds))
     for found in listed.cxps, listed.axps:
         members = found.masks() & (found.codes == PROVED)[:, None]
-        for concept in indices(members.any(0)):
+        for concept in concepts_of(members.any(0)):
             witnesses.setdefault(concept, found[int(members[:, concept].argmax())])
-    open_ = [j for j in indices(asked) if j not in witnesses]
+    open_ = [j for j in concepts_of(asked) if j not in witnesses]
     irrelevant = open_ if listed.complete else []
     if not listed.complete and listed.stopped != "interrupt":
         with clock:
@@ -82,9 +82,9 @@ def relevance(
                             irrelevant.append(concept)
                 if closed_form_of(oracle.family) is None and turn == 1:
                     break  # a search that can only test would never end
-    relevant = tuple(j for j in indices(asked) if j in witnesses)
-    return Relevance(
-        indices(necessary & asked),
+    relevant = tuple(j for j in concepts_of(asked) if j in witnesses)
+    return Roles(
+        concepts_of(necessary & asked),
         relevant,
         tuple(sorted(irrelevant)),
         tuple(j for j in open_ if j not in witnesses and j not in irrelevant),
@@ -114,7 +114,7 @@ def _witness(oracle: Oracle, concept: int, seconds: float) -> tuple[Explanation 
                 break
         if members is None:
             return None, optimum.finished
-    return Explanation(kind, indices(pruned(weak, members, np.ones(oracle.n))), "proved"), True
+    return Explanation(kind, concepts_of(pruned(weak, members, np.ones(oracle.n))), "proved"), True
 
 
 def _tipped_by(weak: Condition, concept: int, clock: Clock) -> np.ndarray | None:

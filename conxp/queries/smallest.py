@@ -16,13 +16,14 @@ from conxp.engine.findings import Findings
 from conxp.engine.lockstep import Meter, Task
 from conxp.engine.oracle import Oracle, Oracles
 from conxp.engine.plan import MAX_TABLE, Clock, Plan
-from conxp.engine.results import GUARANTEES, KINDS, TESTED, Kind
+from conxp.engine.results import GUARANTEES, KINDS, OTHER, TESTED, Kind
 from conxp.engine.table import Table
 from conxp.engine.tested import MOST_TRIED
-from conxp.engine.xpenum import OTHER, Map
+from conxp.engine.xpenum import Map
 from conxp.enumeration.dispatch import closed_form_of, decider_of, general_engine
 from conxp.errors import require_choice
-from conxp.queries.asking import Best, after_erasing, as_constraints, as_costs, family_of, try_by_size
+from conxp.queries.arguments import as_constraints, as_costs, family_of
+from conxp.queries.best import Best, try_by_size
 
 if TYPE_CHECKING:
     from conxp.oracles.closed_form.family import ClosedForm
@@ -196,7 +197,7 @@ def _cxp_by_size(meter: Meter, row: int, wanted: Wanted) -> Best:
     """Where AXps can only be tested, trying all cheaper sets is the one way to prove a CXp the cheapest."""
 
     def flips(sets: np.ndarray) -> np.ndarray:
-        return ~after_erasing(meter, meter.oracles.kept, row, sets)
+        return ~meter.kept(row, ~sets)
 
     best, floor = try_by_size(flips, wanted.include, wanted.exclude, wanted.costs, None, meter.clock)
     return Best.of("cxp", best, wanted.costs, floor)  # minimal, as all its subsets came before it

@@ -11,8 +11,8 @@ from conxp.encodings.network import Networks, networks_of
 from conxp.engine.oracle import Oracles, by_family
 from conxp.engine.plan import Clock
 from conxp.engine.results import KINDS, Kind, Result
+from conxp.enumeration.earlier import require_one_each
 from conxp.errors import ConxpError, require_count
-from conxp.queries.asking import require_one_each
 from conxp.queries.referees import NO, UNSURE, YES, Referee, by_z3, referees
 
 TRUE, NOT_WEAK, NOT_MINIMAL, UNDECIDED = range(4)
@@ -141,7 +141,7 @@ def _ask_z3(
     """Images in random order, those with a false explanation first; of each, the false and the shortest."""
     order, decided = np.random.default_rng(seed).permutation(len(results)).tolist(), 0
     order.sort(key=lambda row: not any(verdicts[kind][row].any() for kind in KINDS))
-    sample = quota is not None and quota < sum(len(result.axps) + len(result.cxps) for result in results)
+    sample = quota is not None and quota < sum(result.count for result in results)
     per_kind = max(Z3_PER_KIND, (quota or 0) // len(results)) if sample else None
     for row in order:
         if decided == quota or not clock.remaining:

@@ -1,25 +1,22 @@
-"""What the queries share: their arguments, their answer, and the search of all small sets."""
+"""The answer of a query for the cheapest set, and the search that tries all small ones."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import chain, combinations, islice
 from typing import Any, Literal
 
 import numpy as np
 
-from conxp.engine.lockstep import Meter
-from conxp.engine.oracle import Oracle, Oracles, as_members, by_family, to_numpy
+from conxp.engine.oracle import concepts_of
 from conxp.engine.plan import Clock
-from conxp.engine.results import Guarantee, Result
-from conxp.errors import ConxpError
+from conxp.engine.results import Guarantee
 
 Status = Literal["optimal", "best-found", "none", "unknown"]
 MOST_SETS = 1 << 18
 """The most sets that `try_by_size` puts to an oracle."""
-WIDEST_WEIGHTS = 1e9
 
 
 @dataclass(frozen=True)
@@ -47,7 +44,7 @@ class Best:
         if members is None:
             return cls(kind, None, None, math.inf, float(bound))
         cost = float(costs[members].sum())
-        return cls(kind, indices(members), guarantee, cost, min(float(bound), cost))
+        return cls(kind, concepts_of(members), guarantee, cost, min(float(bound), cost))
 
     @property
     def status(self) -> Status:
@@ -65,47 +62,6 @@ class Best:
 
     def __len__(self) -> int:
         return len(self.concepts or ())
-
-
-def family_of(oracle: Oracle) -> Oracles:
-    ((family, _, _),) = by_family([oracle])
-    return family
-
-
-def require_one_each(groups: list[tuple[Oracles, np.ndarray, np.ndarray]], results: Sequence[Result]) -> None:
-    """The results may be false, which is what audits are for. They only have to fit."""
-    if (count := sum(len(rows) for _, rows, _ in groups)) != len(results):
-        raise ConxpError(f"There are {count} oracles but {len(results)} results: give one for each.")
-    for family, _, positions in groups:
-        if any(results[position].axps.n != family.n for position in positions):
-            raise ConxpError(f"The oracles have {family.n} concepts, but the results have another number.")
-
-
-def indices(mask: np.ndarray) -> tuple[int, ...]:
-    return tuple(np.flatnonzero(mask).tolist())
-
-
-def as_constraints(include: Iterable[int], exclude: Iterable[int], n: int) -> tuple[np.ndarray, np.ndarray]:
-    on, off = as_members(include, n), as_members(exclude, n)
-    if both := indices(on & off):
-        raise ConxpError(f"Concept {both[0]} is both included and excluded. Choose one.")
-    return on, off
-
-
-def as_costs(weights: Any, n: int) -> np.ndarray:
-    costs = np.ones(n) if weights is None else to_numpy(weights)
-    if costs.shape != (n,) or costs.dtype.kind not in "iuf" or not (np.isfinite(costs) & (costs > 0)).all():
-        raise ConxpError(f"weights must hold one positive, finite number for each of the {n} concepts.")
-    if n and costs.max() > WIDEST_WEIGHTS * costs.min():
-        raise ConxpError("The largest weight may be at most a billion times the least. Use exclude instead.")
-    return costs.astype(float)
-
-
-def after_erasing(
-    meter: Meter, question: Callable[..., np.ndarray], row: int, erased: np.ndarray
-) -> np.ndarray:
-    """A family's `kept`, `margins` or `logits` for one row, minding the clock."""
-    return meter.ask(question, np.full(len(erased), row), ~erased)
 
 
 def try_by_size(
