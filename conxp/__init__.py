@@ -10,7 +10,7 @@ _HOMES = {
     "ConxpError": "errors",
     "Explanation": "engine.results",
     "FunctionOracle": "engine.oracle",
-    "LanguageModel": "analysis.relevance",
+    "LanguageModel": "analysis.language_model",
     "Result": "engine.results",
     "against": "queries.rivals",
     "analyze": "pipeline.analyses",

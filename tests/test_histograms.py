@@ -9,7 +9,8 @@ import conxp
 from conxp import ConxpError
 from conxp.analysis import histograms
 from conxp.analysis.behaviors import behavior_of, select_behaviors
-from conxp.analysis.histograms import histogram, top_findings
+from conxp.analysis.coverage import after_erasing, top_findings
+from conxp.analysis.histograms import histogram
 
 N, WORDS, CLASSES = 5, list("abcde"), ["ant", "bee", "cow"]
 SETS = [frozenset(members) for size in range(N + 1) for members in combinations(range(N), size)]
@@ -83,7 +84,7 @@ def test_a_tie_goes_to_the_rival():
     head = torch.nn.Linear(2, 2, bias=False)
     head.weight.data = torch.eye(2)
     oracles = conxp.head_oracles(torch.tensor([[1.0, 0.0]]), torch.eye(2), head)
-    assert histograms.after_erasing(oracles, np.array([True, False])).tolist() == [1]
+    assert after_erasing(oracles, np.array([True, False])).tolist() == [1]
 
 
 LABELS, PREDICTIONS = np.array([0, 0, 0, 1, 1, 1, 2, -1]), np.array([0, 0, 1, 0, 0, 1, 2, 2])

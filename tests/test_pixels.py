@@ -10,7 +10,7 @@ from toy import WORDS, save_clip, save_images
 
 import conxp
 from conxp import ConxpError
-from conxp.analysis.histograms import Finding
+from conxp.analysis.coverage import Finding
 from conxp.cli import main
 from conxp.pipeline.pixels import edit_prompt
 

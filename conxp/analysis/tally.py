@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Protocol
 
 import numpy as np
 
-from conxp.analysis.histograms import SIGN_MARKS, histogram
+from conxp.analysis.histograms import histogram, signed_word
 from conxp.engine import masks
 from conxp.engine.results import Kind, Result
 from conxp.errors import require_count
@@ -63,7 +63,7 @@ class Tally:
     def names(self, which: np.ndarray | slice = slice(None)) -> list[str]:
         """Such as "van(+), goat(-)"."""
         members, signs = self.members[which], self.signs[which]
-        spelt = np.array([[f"{w}({SIGN_MARKS[sign]})" for w in self.words] for sign in (0, 1, -1)], object)
+        spelt = np.array([[signed_word(w, sign) for w in self.words] for sign in (0, 1, -1)], object)
         words = spelt[signs[members], members.nonzero()[1]].tolist()
         ends = members.sum(1).cumsum().tolist()
         return [", ".join(words[start:end]) or EMPTY for start, end in zip([0, *ends], ends, strict=False)]

@@ -18,7 +18,7 @@ from conxp.report.wording import percent
 from conxp.vision.progress import printable
 
 if TYPE_CHECKING:
-    from conxp.analysis.histograms import Finding
+    from conxp.analysis.coverage import Finding
     from conxp.pipeline.run import ExplainedBehavior, Run
 
 PIPED_WIDTH = 110

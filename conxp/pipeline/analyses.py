@@ -13,10 +13,11 @@ import numpy as np
 
 from conxp.analysis import metrics, optimisation
 from conxp.analysis.behaviors import Behavior, select_behaviors
+from conxp.analysis.coverage import Finding
 from conxp.analysis.frames import table
-from conxp.analysis.histograms import Finding
+from conxp.analysis.language_model import LanguageModel
 from conxp.analysis.plausibility import plausibility, validity
-from conxp.analysis.relevance import LanguageModel, Relevance, given_relevance, read_relevance
+from conxp.analysis.relevance import Relevance, given_relevance, read_relevance
 from conxp.analysis.repairs import AIMS, Aim
 from conxp.errors import ConxpError, require_choice, require_count
 from conxp.pipeline.halves import explain_halves, explain_mixture

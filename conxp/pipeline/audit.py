@@ -8,7 +8,8 @@ from typing import Any, get_args
 
 import numpy as np
 
-from conxp.analysis.histograms import Finding, Histogram
+from conxp.analysis.coverage import Finding
+from conxp.analysis.histograms import Histogram
 from conxp.engine import masks
 from conxp.engine.oracle import concepts_of
 from conxp.engine.results import KINDS, Explanation

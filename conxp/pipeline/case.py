@@ -10,8 +10,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from conxp.analysis.histograms import SIGN_MARKS
-from conxp.engine.oracle import Oracle
+from conxp.analysis.coverage import after_erasing
+from conxp.analysis.histograms import SIGN_MARKS, signed_word
+from conxp.engine.oracle import Oracle, as_members
 from conxp.errors import ConxpError
 from conxp.pipeline.weights import Weights, read_weights
 from conxp.vision.classes import find_class, match_class
@@ -63,16 +64,12 @@ class Case:
         return np.array([weights.get(j, 1.0) for j in range(len(self.words))])
 
     def signed(self, concepts: Iterable[int]) -> list[str]:
-        return [f"{self.words[j]}({SIGN_MARKS[self.signs[j]]})" for j in concepts]
+        return [signed_word(self.words[j], self.signs[j]) for j in concepts]
 
     def after_erasing(self, concepts: Iterable[int]) -> str:
         """The class that then leads. A tie goes to the rival."""
-        from conxp.analysis.histograms import after_erasing
-
         alone: Any = self.oracle.family.take(np.array([self.oracle.row]))
-        return self.run.subject.classes[
-            after_erasing(alone, np.isin(range(len(self.words)), list(concepts)))[0]
-        ]
+        return self.run.subject.classes[after_erasing(alone, as_members(concepts, len(self.words)))[0]]
 
     def describe(self, best: Best) -> dict[str, Any]:
         """As JSON, where an infinite cost or bound is null."""

@@ -11,9 +11,9 @@ import numpy as np
 import torch
 from PIL import Image
 
+from conxp.analysis.coverage import Finding, after_erasing
 from conxp.analysis.frames import table
-from conxp.analysis.histograms import Finding, after_erasing
-from conxp.engine import masks
+from conxp.engine.oracle import as_members
 from conxp.errors import ConxpError
 from conxp.pipeline.features import feature_extractor
 from conxp.pipeline.run import ExplainedBehavior, Run
@@ -82,9 +82,7 @@ def pixel_edits(
     rows, concepts = np.array([originals[name] for name in edited.names]), list(cxp.concepts)
     features = adapter(torch.tensor(raw)).numpy()
     before, after = predict(subject.head, subject.features[rows]), predict(subject.head, features)
-    erased = after_erasing(
-        run.oracles(behavior, rows), masks.from_indices([concepts], len(behavior.words))[0]
-    )
+    erased = after_erasing(run.oracles(behavior, rows), as_members(cxp, len(behavior.words)))
     old = run.strengths(behavior, rows)[:, concepts]
     new = (features - subject.center) @ subject.pulled_back(run.concepts(behavior).vectors[concepts]).T
     classes = subject.classes

@@ -12,7 +12,8 @@ import numpy as np
 import conxp
 from conxp import cluster
 from conxp.analysis.behaviors import Behavior, behavior_of
-from conxp.analysis.histograms import Finding, Histogram, histogram, top_findings
+from conxp.analysis.coverage import Finding, top_findings
+from conxp.analysis.histograms import Histogram, histogram
 from conxp.engine.results import KINDS, Kind, Result
 from conxp.errors import ConxpError
 from conxp.pipeline import erasure

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from conxp.analysis.histograms import Finding, coverage
+from conxp.analysis.coverage import Finding, coverage
 from conxp.engine import masks
 from conxp.engine.plan import MAX_TABLE
 from conxp.engine.results import KINDS

@@ -19,7 +19,7 @@ from safetensors import SafetensorError
 from safetensors.numpy import load, save
 
 import conxp
-from conxp.analysis.histograms import Finding
+from conxp.analysis.coverage import Finding
 from conxp.engine.results import KINDS, Explanations, Result
 from conxp.errors import ConxpError
 from conxp.pipeline.folders import FORMAT, MANIFEST, STAGING, write_folder

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from typing import Any
 
-from conxp.analysis.histograms import Finding
+from conxp.analysis.coverage import Finding
 from conxp.pipeline.erasure import share_removed
 from conxp.pipeline.run import ExplainedBehavior, Run
 from conxp.pipeline.selection import ENOUGH_EXPLAINED

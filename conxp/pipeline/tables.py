@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from conxp.analysis.frames import table, write_tables
-from conxp.analysis.histograms import SIGN_MARKS
+from conxp.analysis.histograms import signed_word
 from conxp.pipeline.run import ExplainedBehavior, Run
 from conxp.vision.progress import printable
 
@@ -72,9 +72,7 @@ def images_table(run: Run) -> DataFrame:
             cells += [subject.classes[subject.predictions[row]], result.outcome]
             for found in result.cxps, result.axps:
                 first = found[0] if found else None
-                words = [
-                    f"{behavior.words[j]}({SIGN_MARKS[signs[j]]})" for j in getattr(first, "concepts", ())
-                ]
+                words = [signed_word(behavior.words[j], signs[j]) for j in getattr(first, "concepts", ())]
                 cells += [", ".join(words), getattr(first, "guarantee", None)]
             rows.append(cells)
     about = "behavior", "image", "label", "predicted", "outcome"

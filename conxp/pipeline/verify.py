@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from conxp.analysis.histograms import Finding, after_erasing
+from conxp.analysis.coverage import Finding, after_erasing
 from conxp.engine.plan import Clock
 from conxp.engine.results import GUARANTEES, KINDS, PROVED, Guarantee, Kind
 from conxp.errors import require_count

@@ -10,7 +10,7 @@ from functools import cached_property
 import numpy as np
 
 from conxp.analysis.behaviors import FEW_IMAGES
-from conxp.analysis.histograms import Finding, after_erasing
+from conxp.analysis.coverage import Finding, after_erasing
 from conxp.analysis.metrics import top_overlap
 from conxp.analysis.optimisation import ConceptSet, most_changing, smallest_sufficient
 from conxp.engine import masks
