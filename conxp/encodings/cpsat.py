@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor, wait
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -12,6 +11,7 @@ import numpy as np
 from ortools.sat.python import cp_model
 
 from conxp.encodings.inequalities import Condition, whole_costs
+from conxp.engine.interrupts import interruptibly
 from conxp.engine.plan import Clock
 from conxp.engine.tested import Verdict
 
@@ -70,20 +70,12 @@ def _too_coarse(costs: np.ndarray, found: np.ndarray) -> bool:
 
 
 def solve(model: cp_model.CpModel, clock: Clock) -> tuple[cp_model.CpSolver, Any]:
-    """One worker, for repeatable answers. It runs in a thread, so that this one can hear Ctrl-C."""
+    """One worker, for repeatable answers."""
     solver = cp_model.CpSolver()
     solver.parameters.num_workers, solver.parameters.linearization_level = 1, 2
     solver.parameters.max_time_in_seconds, solver.parameters.catch_sigint_signal = clock.remaining, False
-    with ThreadPoolExecutor(1) as pool:
-        future = pool.submit(solver.solve, model)
-        try:
-            while not wait([future], 0.05).done:  # an endless wait would sleep through the signal
-                pass
-        finally:
-            while not future.done():
-                solver.stop_search()
-                wait([future], 0.01)
-    if (status := future.result()) == cp_model.MODEL_INVALID:
+    status = interruptibly(lambda: solver.solve(model), solver.stop_search)
+    if status == cp_model.MODEL_INVALID:
         raise RuntimeError(f"CP-SAT refused the model: {model.validate()}")
     return solver, status
 

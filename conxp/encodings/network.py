@@ -99,18 +99,13 @@ def networks_of(oracles: Oracles) -> Networks | None:
     if family.on_logits:
         return Networks(family, [])
     steps: list[Layer | None] = []
-    for step in layers_of(running_head(family)):
+    for step in layers_of(family.running_head):
         if (layer := _as_layer(step)) is None and not is_plain(step, nn.ReLU):
             return None
         steps.append(layer)
     # Only the last bias may be infinite, to rule a class out.
     numbers = [part for layer in filter(None, steps) for part in layer][: -1 if steps and steps[-1] else None]
     return Networks(family, steps) if all(np.isfinite(part).all() for part in numbers) else None
-
-
-def running_head(family: Any) -> Any:
-    """The copy of the head that the oracles run. Its owner may have changed the original since."""
-    return family.forward.args[0]
 
 
 def network_of(oracle: Oracle) -> Network:

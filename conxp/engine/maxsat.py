@@ -5,13 +5,12 @@ Concepts that share no clause are solved apart, and a new clause costs only its 
 
 from __future__ import annotations
 
-from concurrent.futures import ThreadPoolExecutor, wait
-
 import numpy as np
 from networkx.utils import UnionFind
 from pysat.examples.rc2 import RC2
 from pysat.formula import WCNF
 
+from conxp.engine.interrupts import interruptibly
 from conxp.engine.plan import Clock
 from conxp.engine.results import Kind
 from conxp.engine.seeds import clause
@@ -45,24 +44,11 @@ class _Component:
             self.solvers[candidate] = RC2(WCNF(), solver="g3")
             self.extend(self.solvers[candidate], candidate, self.clauses, self.variables)
         if candidate not in self.optimum:
-            model = _compute(self.solvers[candidate], clock)
+            solver = self.solvers[candidate]
+            model = interruptibly(lambda: solver.compute(expect_interrupt=True), solver.interrupt, clock)
             costly = [literal for literal in model or [] if (literal > 0) == (candidate == "axp")]
             self.optimum[candidate] = None if model is None else sum(1 << abs(v) - 1 for v in costly)
         return self.optimum[candidate]
-
-
-def _compute(solver: RC2, clock: Clock) -> list[int] | None:
-    """RC2 runs in a thread, so that this one can hear the clock and Ctrl-C."""
-    with ThreadPoolExecutor(1) as pool:
-        future = pool.submit(solver.compute, expect_interrupt=True)
-        try:
-            while not wait([future], 0.05).done:
-                clock.check()
-        finally:
-            while not future.done():
-                solver.interrupt()
-                wait([future], 0.01)
-    return future.result()
 
 
 class MinimumSeeds:

@@ -42,6 +42,8 @@ class HeadOracles(Oracles):
         """The head's weight and bias, if it is linear by type."""
         self.head = head
         self.forward = in_float64(head if self.affine is None else _linear(*self.affine), embeddings[:2])
+        self.running_head = self.forward.head
+        """What the oracles really run, whatever has become of `head`."""
         self.eraser = eraser.to(self.device) if isinstance(eraser, DirectionEraser) else eraser
         self.embeddings = embeddings
         # A subclass that erases in its own way is as opaque as any other object.

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Callable
-from functools import partial
+from dataclasses import dataclass
 from typing import Any
 
 import torch
@@ -50,7 +50,26 @@ def as_affine(head: Head, embeddings: Tensor) -> tuple[Tensor, Tensor] | None:
     return weight, bias
 
 
-def in_float64(head: Head, sample: Tensor) -> Callable[[Tensor], Tensor]:
+@dataclass(frozen=True, eq=False)
+class Forward:
+    """From float64 embeddings to float64 logits of the right shape."""
+
+    head: Head
+    """For a module, a copy: its owner may have changed the original since."""
+    convert: Callable[[Tensor], Any]
+
+    def __call__(self, embeddings: Tensor) -> Tensor:
+        logits = self.head(self.convert(embeddings))
+        shape = tuple(getattr(logits, "shape", ()))
+        if len(shape) != 2 or shape[0] != len(embeddings) or shape[1] < 2:
+            raise ConxpError(
+                f"The head returned shape {shape} for {len(embeddings)} embeddings. It must return logits of "
+                "shape (B, classes), with two classes or more. For a single logit z, return [0, z]."
+            )
+        return torch.as_tensor(logits).to(embeddings)
+
+
+def in_float64(head: Head, sample: Tensor) -> Forward:
     """A module is copied, so the caller's keeps its mode, precision and device.
 
     A function cannot be converted. It is given the most precise input that it accepts.
@@ -67,10 +86,9 @@ def in_float64(head: Head, sample: Tensor) -> Callable[[Tensor], Tensor]:
         except (RuntimeError, TypeError, AttributeError, ValueError) as error:
             errors.append(error)
         else:
-            return partial(_checked, head, convert)
-    raise ConxpError(f"The head fails on embeddings of shape {tuple(sample.shape)}: {errors[0]}") from errors[
-        0
-    ]
+            return Forward(head, convert)
+    cause = errors[0]
+    raise ConxpError(f"The head fails on embeddings of shape {tuple(sample.shape)}: {cause}") from cause
 
 
 def _as_is(embeddings: Tensor) -> Tensor:
@@ -83,14 +101,3 @@ def _as_float32(embeddings: Tensor) -> Tensor:
 
 def _as_array(embeddings: Tensor) -> Any:
     return embeddings.cpu().numpy()
-
-
-def _checked(head: Head, convert: Callable[[Tensor], Any], embeddings: Tensor) -> Tensor:
-    logits = head(convert(embeddings))
-    shape = tuple(getattr(logits, "shape", ()))
-    if len(shape) != 2 or shape[0] != len(embeddings) or shape[1] < 2:
-        raise ConxpError(
-            f"The head returned shape {shape} for {len(embeddings)} embeddings. It must return logits of "
-            "shape (B, classes), with two classes or more. For a single logit z, return [0, z]."
-        )
-    return torch.as_tensor(logits).to(embeddings)

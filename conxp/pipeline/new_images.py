@@ -9,10 +9,11 @@ import numpy as np
 import torch
 
 from conxp.errors import ConxpError
+from conxp.oracles.logits import Head
 from conxp.pipeline.own_model import Source, open_model
 from conxp.pipeline.preparation import Inputs
 from conxp.pipeline.run import Run
-from conxp.pipeline.subject import Head, Subject, predict
+from conxp.pipeline.subject import Subject, predict
 from conxp.vision.classes import find_class
 from conxp.vision.clip import DEFAULT_CLIP, load_clip
 from conxp.vision.concepts import unit

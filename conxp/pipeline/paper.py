@@ -12,9 +12,10 @@ import torch
 from conxp.analysis.behaviors import Behavior
 from conxp.errors import ConxpError
 from conxp.oracles import ERASERS
+from conxp.oracles.logits import Head
 from conxp.pipeline.erasure import build_oracles
 from conxp.pipeline.selection import Pool
-from conxp.pipeline.subject import Head, Subject, predict
+from conxp.pipeline.subject import Subject, predict
 from conxp.vision import progress
 from conxp.vision.alignment import AffineMap, Ridge, fit_ridge, map_back
 from conxp.vision.clip import Clip

@@ -14,10 +14,10 @@ from conxp.analysis.behaviors import Behavior
 from conxp.analysis.repairs import Aim, Effect, measure_repair, search_repairs
 from conxp.errors import ConxpError
 from conxp.oracles.erasers import Eraser
+from conxp.oracles.logits import Head
 from conxp.pipeline import erasure
 from conxp.pipeline.holdout import Holdout
 from conxp.pipeline.run import Run
-from conxp.pipeline.subject import Head
 from conxp.vision.images import UNLABELLED
 
 if TYPE_CHECKING:

@@ -22,11 +22,12 @@ import conxp
 from conxp.analysis.coverage import Finding
 from conxp.engine.results import KINDS, Explanations, Result
 from conxp.errors import ConxpError
+from conxp.oracles.logits import Head
 from conxp.pipeline.folders import FORMAT, MANIFEST, STAGING, write_folder
 from conxp.pipeline.run import ExplainedBehavior, Run
 from conxp.pipeline.selection import Pool
 from conxp.pipeline.settings import Settings
-from conxp.pipeline.subject import Head, Subject
+from conxp.pipeline.subject import Subject
 from conxp.vision.concepts import Concepts
 from conxp.vision.files import user_path
 from conxp.vision.images import ImageSet

@@ -2,19 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor
 
 from conxp.errors import ConxpError
+from conxp.oracles.logits import Head
 from conxp.vision.images import UNLABELLED, ImageSet
 
-Head = Callable[[Tensor], Tensor]
 ROWS_PER_STEP = 8192
 
 

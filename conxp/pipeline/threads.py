@@ -6,7 +6,7 @@ from contextlib import contextmanager
 
 import torch
 
-from conxp.pipeline.subject import Head
+from conxp.oracles.logits import Head
 
 
 @contextmanager

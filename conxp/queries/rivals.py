@@ -42,10 +42,10 @@ def _two_outputs(family: HeadOracles, pair: list[int]) -> Any:
     """Where the head is of a type that the closed form or the prover knows, so is this one."""
     from torch import nn
 
-    from conxp.encodings.network import networks_of, running_head
+    from conxp.encodings.network import networks_of
     from conxp.oracles.logits import is_plain, layers_of
 
-    steps: list[Any] = layers_of(running_head(family))
+    steps: list[Any] = layers_of(family.running_head)
     if family.affine is not None:
         hidden, (weight, bias) = [], family.affine
     elif networks_of(family) is not None and steps and is_plain(steps[-1], nn.Linear):

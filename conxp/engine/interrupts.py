@@ -1,0 +1,26 @@
+"""A solver's call that cannot hear Ctrl-C or the clock, run in a thread so that this one can."""
+
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor, wait
+from typing import TypeVar
+
+from conxp.engine.plan import Clock
+
+Answer = TypeVar("Answer")
+
+
+def interruptibly(
+    solve: Callable[[], Answer], stop: Callable[[], object], clock: Clock | None = None
+) -> Answer:
+    """`stop` makes `solve` return. A solver that keeps its own time needs no `clock`."""
+    with ThreadPoolExecutor(1) as pool:
+        future = pool.submit(solve)
+        try:
+            while not wait([future], 0.05).done:  # an endless wait would sleep through the signal
+                if clock is not None:
+                    clock.check()
+        finally:
+            while not future.done():
+                stop()
+                wait([future], 0.01)
+    return future.result()
