@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from conxp.analysis import metrics, optimisation
-from conxp.analysis.behaviors import Behavior, select_behaviors
+from conxp.analysis.behaviors import Behavior
 from conxp.analysis.coverage import Finding
 from conxp.analysis.frames import table
 from conxp.analysis.language_model import LanguageModel
@@ -26,7 +26,6 @@ from conxp.pipeline.repairs import Repair, Repairer, is_mistake
 from conxp.pipeline.run import ExplainedBehavior, Rows, Run
 from conxp.pipeline.specificity import Outside
 from conxp.pipeline.threads import background, light_work
-from conxp.vision.classes import find_class
 from conxp.vision.progress import note, printable
 from conxp.vision.textfiles import fold
 
@@ -76,20 +75,7 @@ def analyze(
 def _cell(run: Run, label: str | None, predicted: str | None) -> Behavior:
     with suppress(ConxpError):
         return run.behavior(label, predicted)
-    subject = run.subject
-    wanted = [
-        None if name is None else find_class(name, subject.spellings) for name in (label, predicted or label)
-    ]
-    among = subject.images.held_out
-    cells = select_behaviors(
-        subject.labels,
-        subject.predictions,
-        subject.classes,
-        among,
-        label=wanted[0],
-        predicted=wanted[1],
-        confusions=len(among),
-    )
+    cells = run.select_behaviors(label, predicted or label, confusions=len(run.subject.images))
     return run.behavior_of(np.concatenate([cell.rows for cell in cells]))
 
 

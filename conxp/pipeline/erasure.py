@@ -84,3 +84,7 @@ def build_oracles(
 def strengths(subject: Subject, vocabulary: Concepts, rows: np.ndarray) -> np.ndarray:
     """float64[len(rows), n]: how much more of each concept an image shows than the reference set's mean."""
     return (subject.features[rows] - subject.center) @ subject.pulled_back(vocabulary.vectors).T
+
+
+def signs(subject: Subject, vocabulary: Concepts, rows: np.ndarray) -> np.ndarray:
+    return np.sign(strengths(subject, vocabulary, rows)).astype(np.int8)

@@ -11,7 +11,7 @@ import numpy as np
 
 import conxp
 from conxp import cluster
-from conxp.analysis.behaviors import CONFUSIONS, Behavior, select_behaviors
+from conxp.analysis.behaviors import CONFUSIONS, Behavior
 from conxp.errors import ConxpError
 from conxp.pipeline.erasure import share_removed
 from conxp.pipeline.folders import require_writable
@@ -21,7 +21,7 @@ from conxp.pipeline.preparation import Inputs, embed_inputs, prepare_run
 from conxp.pipeline.run import Interrupted, Rows, Run
 from conxp.pipeline.settings import Settings
 from conxp.vision import progress as reporting
-from conxp.vision.classes import find_class
+from conxp.vision.classes import find_classes
 from conxp.vision.concepts import read_words
 from conxp.vision.files import user_path
 from conxp.vision.textfiles import Listing, fold
@@ -69,7 +69,7 @@ def explain_model(
     exact = words is not None and not select and settings.size is None
 
     def check_classes(spellings: Mapping[str, int], outputs: Sequence[int]) -> None:
-        _find_classes(spellings, label, predicted)
+        find_classes(spellings, label, predicted)
         if words and exact:
             _require_no_class(words, [name for name, i in spellings.items() if i in outputs or not outputs])
 
@@ -80,22 +80,11 @@ def explain_model(
             run = with_new_images(_loaded(from_run), inputs, changes)
         else:
             raise ConxpError("The saved run decides the words, so --from does not take --concepts.")
-        subject = run.subject
         if behaviors is not None:
             selected = [run.behavior_of(rows, name) for name, rows in behaviors.items()]
         else:
-            wanted = _find_classes(subject.spellings, label, predicted)
-            selected = select_behaviors(
-                subject.labels,
-                subject.predictions,
-                subject.classes,
-                subject.images.held_out,
-                label=wanted[0],
-                predicted=wanted[1],
-                correct=correct,
-                wrong=wrong,
-                confusions=len(subject.images) if from_run is not None else confusions,
-            )
+            most = len(run.subject.images) if from_run is not None else confusions
+            selected = run.select_behaviors(label, predicted, correct=correct, wrong=wrong, confusions=most)
         run = explain_behaviors(run, select_images(run, selected) if settings.paper else selected)
     run = _with_note_on_words(run)
     if out is not None:
@@ -122,10 +111,6 @@ def _loaded(run: Run | str | os.PathLike[str]) -> Run:
     from conxp.pipeline.storage import load_run
 
     return run if isinstance(run, Run) else load_run(run)
-
-
-def _find_classes(spellings: Mapping[str, int], *names: str | None) -> list[int | None]:
-    return [None if name is None else find_class(str(name), spellings) for name in names]
 
 
 def _require_no_class(words: Sequence[str], classes: Sequence[str]) -> None:

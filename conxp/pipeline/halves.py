@@ -27,18 +27,14 @@ class Listed:
     signs: np.ndarray
 
 
-def listed(run: Run, rows: np.ndarray, vocabulary: np.ndarray, saturated: bool) -> Listed:
-    """Saturation draws on these images' explanations alone."""
-    return _listed(run, rows, vocabulary, _explain(run, rows, vocabulary, saturated))
-
-
 def _listed(run: Run, rows: np.ndarray, vocabulary: np.ndarray, results: Sequence[Result]) -> Listed:
     concepts = run.pool.concepts.take(vocabulary)
-    signs = np.sign(erasure.strengths(run.subject, concepts, rows)).astype(np.int8)
+    signs = erasure.signs(run.subject, concepts, rows)
     return Listed(rows, concepts.words, results, signs)
 
 
 def _explain(run: Run, rows: np.ndarray, vocabulary: np.ndarray, saturated: bool) -> Sequence[Result]:
+    """Saturation draws on these images' explanations alone."""
     settings = run.settings
     oracles = erasure.build_oracles(run.subject, run.pool.concepts.take(vocabulary), rows, settings)
     results = explain_all(oracles, **settings.enumeration)
@@ -66,8 +62,9 @@ def explain_halves(
     run, random = _with_settings(holdout.run, changes), np.random.default_rng(holdout.run.settings.seed)
     halves = holdout.halves(behavior)
     vocabulary = run.select_vocabulary(halves[0])
+    samples = (np.sort(random.permutation(half.rows)[:most]) for half in halves)
     first, second = (
-        listed(run, np.sort(random.permutation(half.rows)[:most]), vocabulary, saturated) for half in halves
+        _listed(run, rows, vocabulary, _explain(run, rows, vocabulary, saturated)) for rows in samples
     )
     return first, second
 

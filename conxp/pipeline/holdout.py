@@ -74,7 +74,7 @@ def _with_own_map(run: Run, whole: Subject, rows: np.ndarray) -> Run:
     # Half of a small set may express few words well, and then its best ones stand in.
     fewest = 2 * (run.settings.size or SMALLEST)
     weights = 1.0 * (quality >= min(EXPRESSIBLE, np.sort(quality)[-fewest:][0]))
-    weights[words[np.isin(classes, whole.outputs or whole.predictions)]] = 0
+    weights[words[np.isin(classes, whole.classes_in_data)]] = 0
     subject = replace(run.subject, to_clip=ridge.matrix, clip_center=ridge.target_mean, clip_embeddings=None)
     return replace(run, subject=subject, pool=replace(pool, weights=weights), quality=quality)
 

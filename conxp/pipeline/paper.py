@@ -72,7 +72,7 @@ def pruned_as_in_paper(pool: Pool, subject: Subject, clip: Clip, templates: Sequ
         unit(caption_means(clip, of, templates)) for of in (pool.concepts.words, subject.classes)
     )
     near = words @ classes.T > SIMILAR
-    pruned = near_duplicates(words) | near[:, list(subject.outputs) or np.unique(subject.predictions)].any(1)
+    pruned = near_duplicates(words) | near[:, subject.classes_in_data].any(1)
     return replace(pool, weights=1.0 - pruned, near_class=np.argwhere(near))
 
 

@@ -96,8 +96,7 @@ class Repairer:
     """Behaviours with the same words share their oracles."""
 
     def __init__(self, holdout: Holdout) -> None:
-        self.holdout, subject = holdout, holdout.run.subject
-        self.judged = np.flatnonzero(subject.images.held_out & (subject.labels != UNLABELLED))
+        self.holdout, self.judged = holdout, np.flatnonzero(holdout.run.subject.judged)
         self._truth: tuple[bytes, HeadOracles] | None = None
 
     def truth(self, vocabulary: np.ndarray, rows: np.ndarray) -> HeadOracles:

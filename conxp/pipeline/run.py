@@ -11,7 +11,7 @@ import numpy as np
 
 import conxp
 from conxp import cluster
-from conxp.analysis.behaviors import Behavior, behavior_of
+from conxp.analysis.behaviors import Behavior, behavior_of, select_behaviors
 from conxp.analysis.coverage import Finding, top_findings
 from conxp.analysis.histograms import Histogram, histogram
 from conxp.engine.results import KINDS, Kind, Result
@@ -20,7 +20,7 @@ from conxp.pipeline import erasure
 from conxp.pipeline.selection import Pool, choose_vocabulary, order_pool
 from conxp.pipeline.settings import Settings
 from conxp.pipeline.subject import Subject
-from conxp.vision.classes import find_class
+from conxp.vision.classes import find_class, find_classes
 from conxp.vision.concepts import Concepts
 
 if TYPE_CHECKING:
@@ -123,6 +123,15 @@ class Run:
             return rows
         return behavior_of(rows, self.subject.labels, self.subject.predictions, self.subject.classes, name)
 
+    def select_behaviors(
+        self, label: str | None = None, predicted: str | None = None, **filters: Any
+    ) -> list[Behavior]:
+        """Cells of the confusion matrix, by the classes' names. They are not explained yet."""
+        subject = self.subject
+        wanted = find_classes(subject.spellings, label, predicted)
+        images = subject.labels, subject.predictions, subject.classes, subject.images.held_out
+        return select_behaviors(*images, label=wanted[0], predicted=wanted[1], **filters)
+
     def select_vocabulary(self, behavior: Rows | Behavior, reference: Rows | None = None) -> np.ndarray:
         """Indices into the pool. With `reference`, only those rows of the run have a say in the ordering."""
         order = self.order
@@ -143,7 +152,7 @@ class Run:
         concepts = self.pool.concepts.take(vocabulary)
         oracles = erasure.build_oracles(subject, concepts, behavior.rows, settings)
         results = explain_all(oracles, **settings.enumeration, client=cluster.current())
-        signs = np.sign(erasure.strengths(subject, concepts, behavior.rows)).astype(np.int8)
+        signs = erasure.signs(subject, concepts, behavior.rows)
         axps, cxps = (
             top_findings(
                 oracles,

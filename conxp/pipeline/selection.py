@@ -9,6 +9,7 @@ import numpy as np
 import torch
 
 from conxp.analysis.behaviors import Behavior
+from conxp.engine.plan import MAX_TABLE
 from conxp.errors import ConxpError
 from conxp.pipeline.erasure import build_oracles, has_closed_form
 from conxp.pipeline.settings import Settings
@@ -18,7 +19,7 @@ from conxp.vision.concepts import Concepts, concept_vectors, near_classes
 from conxp.vision.vocabulary import familiarity, forward_selection
 
 SMALLEST, LARGEST = 32, 128
-WITHOUT_CLOSED_FORM = 16
+WITHOUT_CLOSED_FORM = MAX_TABLE
 """The most concepts whose masks can all be tried, which is what proves explanations then."""
 ENOUGH_EXPLAINED = 0.8
 SPLICE_STEP = 8
@@ -47,8 +48,8 @@ def build_pool(
 ) -> Pool:
     concepts = concept_vectors(clip, words, templates)
     near = near_classes(concepts, concept_vectors(clip, subject.classes, templates))
-    in_data = list(subject.outputs) or np.unique(subject.predictions)
-    return Pool(concepts, np.where(near[:, in_data].any(1), 0.0, 1.0), np.argwhere(near), exact)
+    weights = np.where(near[:, subject.classes_in_data].any(1), 0.0, 1.0)
+    return Pool(concepts, weights, np.argwhere(near), exact)
 
 
 def order_pool(

@@ -99,7 +99,7 @@ def study_vocabulary(
         words = [word for word, repeat in zip(words, repeats, strict=True) if not repeat]
         run = prepare_run(embedded, words, False, settings)
         word, near = run.pool.near_class.T
-        in_data = np.isin(near, run.subject.outputs or run.subject.predictions)
+        in_data = np.isin(near, run.subject.classes_in_data)
         steps |= {
             "unlike any commoner word": len(words),
             "unlike any class": len(words) - len(set(word[in_data])),

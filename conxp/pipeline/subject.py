@@ -63,9 +63,19 @@ class Subject:
         return dict(zip(self.images.classes, self.outputs, strict=True)) | named
 
     @property
+    def classes_in_data(self) -> np.ndarray:
+        """Into `classes`: those of the images, or for unlabelled ones, those predicted."""
+        return np.unique(self.outputs or self.predictions)
+
+    @property
+    def judged(self) -> np.ndarray:
+        """bool[N]: the labelled held-out images."""
+        return self.images.held_out & (self.labels != UNLABELLED)
+
+    @property
     def accuracy(self) -> tuple[int, int]:
-        """Of the labelled held-out images, how many are classified correctly, and how many there are."""
-        judged = self.images.held_out & (self.labels != UNLABELLED)
+        """Of the judged images, how many are classified correctly, and how many there are."""
+        judged = self.judged
         return int((self.labels == self.predictions)[judged].sum()), int(judged.sum())
 
     def reference(self, rows: np.ndarray | Sequence[int] | None = None) -> np.ndarray:

@@ -79,3 +79,7 @@ def find_class(name: str, spellings: Mapping[str, int]) -> int:
     hint = f" Did you mean {by_fold[close[0]]!r}?" if close else ""
     listed = ", ".join(sorted(known)[:20]) + f" and {len(known) - 20:,} more" * (len(known) > 20)
     raise ConxpError(f"There is no class {name!r}.{hint} The classes are: {listed or 'none'}.")
+
+
+def find_classes(spellings: Mapping[str, int], *names: str | None) -> list[int | None]:
+    return [None if name is None else find_class(str(name), spellings) for name in names]

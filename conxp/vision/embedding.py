@@ -27,7 +27,7 @@ AGREEMENT = 3e-3
 """The relative difference that rounding can cause between one device and another."""
 
 
-class Embedded(NamedTuple):
+class Embeddings(NamedTuple):
     images: ImageSet
     """Those that could be read. The others are in its `skipped`."""
     vectors: np.ndarray
@@ -48,7 +48,7 @@ Encoded = Generator[tuple[list[int], np.ndarray], None, None]
 
 def embed(
     images: ImageSet, encoder: Encoder, *, device: torch.device | str | None = None, batch_size: int = 32
-) -> Embedded:
+) -> Embeddings:
     """Each image is encoded once, ever: the cache knows it by its content and the encoder's fingerprint."""
     where = find_device(device)
     unreadable: dict[bytes, str] = {}
@@ -79,7 +79,7 @@ def embed(
                     cache.add([images.keys[row] for row in rows], vectors)
                     advance(len(rows))
     images = images.skipping({row: unreadable[k] for row, k in enumerate(images.keys) if k in unreadable})
-    return Embedded(images, np.stack([cache.vectors[key] for key in images.keys]))
+    return Embeddings(images, np.stack([cache.vectors[key] for key in images.keys]))
 
 
 def _encode(model: _Model, images: ImageSet, rows: Sequence[int], unreadable: dict[bytes, str]) -> Encoded:
