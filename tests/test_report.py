@@ -14,7 +14,8 @@ import conxp
 from conxp import ConxpError
 from conxp.cli import main
 from conxp.report import plots
-from conxp.report.wording import percent, share
+from conxp.report.page import share
+from conxp.wording import percent
 
 SCRIPT = "<script>document.title='ran'</script>"
 HOSTILE_CLASSES = ("=1+1", SCRIPT, '"><img src=x onerror=alert(1)>' + "w" * 90)

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from conxp.analysis.behaviors import Behavior, select_behaviors
+from conxp.analysis.behaviors import Behavior
 from conxp.errors import ConxpError
 from conxp.pipeline.paper import select_images
 from conxp.pipeline.run import Run
@@ -38,11 +38,9 @@ def choose_behaviors(run: Run, preferred: Sequence[Cell], most: int) -> list[Beh
 
     If none has, it is the largest there is. At most `most` of its images are drawn.
     """
-    subject, chosen = run.subject, []
+    chosen = []
     places = {cell: place for place, cell in reversed(list(enumerate(map(_folded, preferred))))}
-    everything = select_behaviors(
-        subject.labels, subject.predictions, subject.classes, subject.images.held_out, confusions=10**9
-    )
+    everything = run.select_behaviors(confusions=len(run.subject.images))
     everything.sort(key=lambda b: (places.get(_folded((b.label, b.predicted)), len(preferred)), -len(b)))
     for correct in True, False:
         tried = []

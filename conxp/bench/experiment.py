@@ -16,18 +16,19 @@ from pandas import DataFrame
 
 from conxp.analysis.behaviors import Behavior
 from conxp.analysis.frames import write_csv
-from conxp.analysis.metrics import mixed_coverage, require_count
+from conxp.analysis.metrics import mixed_coverage
 from conxp.analysis.relevance import COLUMNS, Relevance, read_relevance
 from conxp.bench import cases
 from conxp.bench.grid import enumerate_cells
 from conxp.bench.harness import machine
 from conxp.bench.measures import TOP, measure, monotonicity
-from conxp.errors import ConxpError
+from conxp.errors import ConxpError, require_count
+from conxp.oracles import ERASERS
 from conxp.pipeline.halves import explain_mixture
 from conxp.pipeline.preparation import Inputs, embed_inputs, prepare_run
 from conxp.pipeline.run import Run
 from conxp.pipeline.sanity import check_erasure
-from conxp.pipeline.settings import ERASERS, Settings
+from conxp.pipeline.settings import Settings
 from conxp.vision import progress as reporting
 from conxp.vision.concepts import read_words
 from conxp.vision.files import write_output
@@ -81,10 +82,10 @@ def run_experiment(
     time_limit: seconds for each enumerator on each behaviour and eraser.
     out: a folder, which is brought up to date after each model.
     """
-    require_count("images", images)
-    require_count("paper_images", paper_images)
-    if not image_sets or not models or min(images, paper_images) < 2:
-        raise ConxpError("The experiment needs an image set, a model, and two images or more per behaviour.")
+    require_count("images", images, 2)
+    require_count("paper_images", paper_images, 2)
+    if not image_sets or not models:
+        raise ConxpError("The experiment needs an image set and a model.")
     ways = {
         "paper": (Settings.of(paper=True, time_limit=time_limit, seed=seed), paper_images),
         "defaults": (Settings.of(time_limit=time_limit, seed=seed), images),

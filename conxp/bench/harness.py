@@ -13,7 +13,6 @@ from typing import Any
 import numpy as np
 
 from conxp import __version__
-from conxp.analysis.metrics import require_count
 from conxp.bench.blackbox import Budget, Enumerator
 from conxp.bench.contenders import Contender, contenders_of
 from conxp.bench.figures import Figures, figures_of
@@ -23,10 +22,10 @@ from conxp.engine.oracle import Oracles
 from conxp.engine.plan import DEFAULT_LIMIT
 from conxp.enumeration import explain_all, monotone
 from conxp.enumeration.dispatch import closed_form_of
-from conxp.errors import ConxpError
-from conxp.report.wording import plural
+from conxp.errors import ConxpError, require_count
 from conxp.vision import progress as reporting
 from conxp.vision.files import write_output
+from conxp.wording import plural
 
 MOST_IMAGES = 50_000
 LEAST_JUDGING_SECONDS = 5.0
@@ -89,9 +88,7 @@ def benchmark(
     shortcut: hand out the model's own answer as though it were monotone, as the paper does.
     """
     require_count("limit", limit)
-    require_count("images", images)
-    if images > MOST_IMAGES:
-        raise ConxpError(f"images must be at most {MOST_IMAGES:,}, not {images:,}.")
+    require_count("images", images, 1, MOST_IMAGES)
     if not 0 < time_limit < 1e6:
         raise ConxpError(f"time_limit must be between 0 and a million seconds, not {time_limit!r}.")
     field = contenders_of(contenders, own)

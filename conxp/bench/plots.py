@@ -9,7 +9,7 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import NullFormatter, PercentFormatter
 
 from conxp.bench.table import ending, number
-from conxp.pipeline.settings import ERASERS
+from conxp.oracles import ERASERS
 from conxp.report.plots import png
 
 if TYPE_CHECKING:

@@ -13,8 +13,9 @@ import numpy as np
 from conxp.bench.dimacs import read_dimacs
 from conxp.bench.problems import read_problem
 from conxp.engine.oracle import Oracles
-from conxp.errors import ConxpError, require_choice
-from conxp.pipeline.settings import ERASERS
+from conxp.errors import ConxpError, require_choice, require_count
+from conxp.oracles import ERASERS
+from conxp.vision.files import user_path
 
 if TYPE_CHECKING:
     from conxp.pipeline.run import Run
@@ -48,7 +49,7 @@ def load_workload(source: Any, images: int, eraser: str | None = None) -> Worklo
         return _of_run("run", source, {}, images, eraser)
     name = os.fspath(source)
     location, options = _split(name)
-    path = Path(location).expanduser()
+    path = user_path(location)
     if location == "synthetic":
         return _synthetic(name, _known(options, *SYNTHETIC), images, eraser or "ortho")
     name = path.name + name[len(location) :]
@@ -81,8 +82,7 @@ def _known(options: dict[str, str], *names: str) -> dict[str, str]:
 
 
 def _number(option: str, value: str, least: int, most: int) -> int:
-    if not (value.isdecimal() and len(value) < 20 and least <= int(value) <= most):
-        raise ConxpError(f"{option} must be a whole number from {least} to {most:,}, not {value!r}.")
+    require_count(option, int(value) if value.isdecimal() and len(value) < 20 else value, least, most)
     return int(value)
 
 

@@ -8,7 +8,7 @@ from typing import Any
 
 from conxp.cli.printing import GUARANTEES, console, text
 from conxp.cli.tables import plain_table
-from conxp.cli.verify import KIND_NAMES
+from conxp.wording import KIND_NAMES
 
 Answer = dict[str, Any]
 MOST_SHARES = 20

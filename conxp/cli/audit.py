@@ -9,9 +9,9 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 from conxp.cli import options
-from conxp.cli.verify import FAULTS, KIND_NAMES, count_or_all
+from conxp.cli.verify import FAULTS, count_or_all
+from conxp.wording import KIND_NAMES, abridged
 
-MOST_WORDS = 10
 LEGEND = (
     "O_A, O_C: the paper's Algorithm 3. How often an AXp's or a CXp's single check still holds when up to 10 "
     "random concepts join it, with a 95% interval. A dash: no explanation is shared by 5 images.\n"
@@ -61,9 +61,8 @@ def command(
     out.print(LEGEND, style="dim")
 
 
-def listed(words: Sequence[str], most: int = MOST_WORDS) -> str:
-    more = f" and {len(words) - most} more" * (len(words) > most)
-    return ", ".join(words[:most]) + more if words else "nothing"
+def _listed(words: Sequence[str]) -> str:
+    return abridged(words) or "nothing"
 
 
 def _sentences(entry: dict[str, Any]) -> Iterator[tuple[int, str]]:
@@ -80,11 +79,11 @@ def _sentences(entry: dict[str, Any]) -> Iterator[tuple[int, str]]:
     shares = [f"{title}: {share(found[key], images)}" for key, title in titles.items() if found[key]]
     yield 2, f"Images {'; '.join(shares)}."
     if pair := found["example"]:
-        change = f"erase {listed(pair['erased'])} and it becomes {pair['becomes']}"
+        change = f"erase {_listed(pair['erased'])} and it becomes {pair['becomes']}"
         undoing = f"also erase {pair['restored_by']} and it is {pair['predicted']} again"
         yield 4, f"{pair['image']}: {change}; {undoing}."
         blamed = [f"{item['concept']} ({share(item['images'], images)})" for item in found["blame"]]
-        yield 4, f"Most to blame: {listed(blamed)}."
+        yield 4, f"Most to blame: {_listed(blamed)}."
     for kind, name in KIND_NAMES.items():
         counts = entry[f"{kind}s"]
         verdicts = {
@@ -108,10 +107,10 @@ def _rate(rate: dict[str, Any] | None) -> str:
 
 def _diagnosis(found: dict[str, Any]) -> Iterator[tuple[int, str]]:
     share = f"false for {found['false_for']:,} of the {found['listed_for']:,} images that list it"
-    yield 4, f"{listed(found['concepts'])}: {share}. In {found['image']}:"
+    yield 4, f"{_listed(found['concepts'])}: {share}. In {found['image']}:"
     if example := found["counterexample"]:
         keep = "Keep these, erase" if found["kind"] == "axp" else "Not minimal: erase just"
-        yield 6, f"{keep} {listed(example['erased'])}, and it becomes {example['becomes']}."
+        yield 6, f"{keep} {_listed(example['erased'])}, and it becomes {example['becomes']}."
     elif found["fault"]:
         yield 6, f"{FAULTS[found['fault']].capitalize()}."
     if measured := found["precision"]:
@@ -121,6 +120,6 @@ def _diagnosis(found: dict[str, Any]) -> Iterator[tuple[int, str]]:
     if nearest["concepts"] is not None and not (example and nearest["concepts"] == example["erased"]):
         added = [word for word in nearest["concepts"] if word not in found["concepts"]]
         dropped = [word for word in found["concepts"] if word not in nearest["concepts"]]
-        changes = [f"{verb} {listed(words)}" for verb, words in (("add", added), ("drop", dropped)) if words]
+        changes = [f"{verb} {_listed(words)}" for verb, words in (("add", added), ("drop", dropped)) if words]
         title = "Nearest" if nearest["status"] == "optimal" else "Nearest found"
         yield 6, f"{title} ({nearest['guarantee']}): {'; '.join(changes)}."

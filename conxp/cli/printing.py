@@ -14,8 +14,8 @@ from rich.table import Table
 from rich.text import Text
 
 from conxp.analysis.behaviors import FEW_IMAGES
-from conxp.report.wording import percent
 from conxp.vision.progress import printable
+from conxp.wording import abridged, percent, plural
 
 if TYPE_CHECKING:
     from conxp.analysis.coverage import Finding
@@ -86,7 +86,7 @@ def print_run(run: Run, folder: Path | None, as_json: bool = False) -> None:
 def _print_behavior(out: Console, run: Run, behavior: ExplainedBehavior) -> None:
     total = len(behavior)
     out.print()
-    out.print(text(f"{behavior.name}: {total:,} image{'s' * (total != 1)}", "bold"))
+    out.print(text(f"{behavior.name}: {plural(total, 'image')}", "bold"))
     for sentence in _overview(run, behavior):
         out.print(Padding(text(sentence), (0, 0, 0, 2), expand=False))
     for findings in behavior.cxps, behavior.axps:
@@ -99,7 +99,7 @@ def _overview(run: Run, behavior: ExplainedBehavior) -> list[str]:
     from conxp.pipeline.summary import falls_short
 
     total, outcomes = len(behavior), Counter(result.outcome for result in behavior.results)
-    words = f"{len(behavior.words)} word{'s' * (len(behavior.words) != 1)}"
+    words = plural(len(behavior.words), "word")
     sentences = [
         f"{share(behavior.explained, total)} explained with {words} and the eraser "
         f"{run.settings.eraser}; {share(behavior.survivors, total)} survive erasing them all."
@@ -139,9 +139,7 @@ def _table(findings: Sequence[Finding], behavior: ExplainedBehavior) -> Table:
 
 def _abridged(finding: Finding) -> str:
     words = finding.signed_words
-    if len(words) <= LONGEST_SHOWN + 1:
-        return str(finding)
-    return f"{', '.join(words[:LONGEST_SHOWN])} and {len(words) - LONGEST_SHOWN} more"
+    return abridged(words, LONGEST_SHOWN + (len(words) == LONGEST_SHOWN + 1))
 
 
 def _print_vocabulary(out: Console, behaviors: Sequence[ExplainedBehavior], most: int = 128) -> None:
@@ -149,5 +147,4 @@ def _print_vocabulary(out: Console, behaviors: Sequence[ExplainedBehavior], most
     title = (
         "Words" if len({b.words for b in behaviors}) == 1 else "Words (each behaviour uses the first ones)"
     )
-    more = f" and {len(words) - most:,} more" * (len(words) > most)
-    out.print(text(f"{title}: {', '.join(words[:most])}{more}.\n"))
+    out.print(text(f"{title}: {abridged(words, most)}.\n"))

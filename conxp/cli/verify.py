@@ -11,6 +11,7 @@ from typer import Argument, Exit, Option
 
 from conxp.cli import options
 from conxp.errors import ConxpError
+from conxp.wording import KIND_NAMES
 
 if TYPE_CHECKING:
     from conxp.pipeline.verify import VerifiedBehavior
@@ -28,7 +29,6 @@ METHODS = {
     "CP-SAT": "CP-SAT, or with few concepts to erase, to every erasure. Z3 was not used",
     "subsets": "the head itself, wherever up to 16 concepts can be erased. Z3 was not used",
 }
-KIND_NAMES = {"axp": "AXp", "cxp": "CXp"}
 
 
 def command(

@@ -12,6 +12,7 @@ from conxp.cli import model_options as shared
 from conxp.cli import options
 from conxp.errors import ConxpError
 from conxp.vision.files import user_path, write_output
+from conxp.wording import abridged
 
 if TYPE_CHECKING:
     from conxp.pipeline.sizing import VocabularyStudy
@@ -110,5 +111,4 @@ def _print(study: VocabularyStudy, most: int = 128) -> None:
         if study.size
         else f"No size passes. The {len(words):,} words tried"
     )
-    more = f" and {len(words) - most:,} more" * (len(words) > most)
-    out.print(text(f"\n{verdict}: {', '.join(words[:most])}{more}."))
+    out.print(text(f"\n{verdict}: {abridged(words, most)}."))

@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from conxp.errors import ConxpError
+from conxp.wording import abridged
 
 # A concept this close to the span of the others, relative to its length, differs from it by rounding alone.
 DEPENDENCE_TOLERANCE = 1e-6
@@ -113,8 +114,7 @@ def dual_basis(concepts: Tensor, words: Sequence[str] | None = None) -> Tensor:
     shares = torch.linalg.solve_triangular(r[:first, :first], r[:first, first, None], upper=True).flatten()
     parts = (shares.abs() * lengths[:first] > 1e-4 * lengths[first]).nonzero().flatten().tolist()
     name, *others = (repr(words[j]) if words is not None else f"concept {j}" for j in (first, *parts))
-    listed = ", ".join(others[:8]) + (f" and {len(others) - 8} more" if len(others) > 8 else "")
-    cause = f"{name} is a combination of {listed}" if others else f"{name} has a zero vector"
+    cause = f"{name} is a combination of {abridged(others, 8)}" if others else f"{name} has a zero vector"
     remedy = f"Use at most {d} concepts (there are {n})" if n > d else "Remove it"
     raise ConxpError(
         f"The concepts are linearly dependent, so Ortho cannot erase one and keep the rest: {cause}. "

@@ -25,6 +25,7 @@ from conxp.vision.encoders import Encoder
 from conxp.vision.images import ImageSet
 from conxp.vision.sources import load_images
 from conxp.vision.textfiles import Listing
+from conxp.wording import abridged
 
 MOST_NAMED = 10
 
@@ -116,7 +117,7 @@ def embed_inputs(inputs: Inputs, seed: int = 0, check: ClassCheck | None = None)
         subject = replace(subject, clip_embeddings=embeddings.astype(np.float16))
     _report_files(subject.images)
     _require_enough(subject.images, extra, mapped=False)
-    subject = subject.noting(clip=clip.name, templates=templates)
+    subject = replace(subject, device=device).noting(clip=clip.name, templates=templates)
     return Embedded(subject, clip, templates, embeddings, to_clip)
 
 
@@ -180,11 +181,8 @@ def _expressible(subject: Subject, pool: Pool, quality: np.ndarray) -> tuple[Sub
             f"(held-out R² of {alignment.EXPRESSIBLE} or more), too few to explain it. {alignment.REMEDY}"
         )
     if pool.exact and (poor := [pool.concepts.words[j] for j in np.flatnonzero(~good)]):
-        listed = ", ".join(poor[:MOST_NAMED]) + f" and {len(poor) - MOST_NAMED:,} more" * (
-            len(poor) > MOST_NAMED
-        )
         subject = subject.noting(
-            f"The features hardly express these words, so do not rely on them: {listed}."
+            f"The features hardly express these words, so do not rely on them: {abridged(poor)}."
         )
     return subject, replace(pool, weights=pool.weights * good)
 

@@ -17,6 +17,7 @@ from conxp.errors import require_count
 from conxp.pipeline.run import ExplainedBehavior, Run
 from conxp.queries.verification import NOT_MINIMAL, NOT_WEAK, TRUE, UNDECIDED, Z3_SAMPLE, Verification, verify
 from conxp.vision import progress
+from conxp.wording import KIND_NAMES
 
 if TYPE_CHECKING:
     from conxp.oracles.heads import HeadOracles
@@ -100,9 +101,7 @@ def _verify(
                 or _miscounted(finding, sure, sure + unsure, len(signs))
                 or (kind == "cxp" and _wrong_effect(finding, members, oracles, run, behavior))
             ):
-                problems.append(
-                    f"The {'AXp' if kind == 'axp' else 'CXp'} {', '.join(finding.words)} {problem}."
-                )
+                problems.append(f"The {KIND_NAMES[kind]} {', '.join(finding.words)} {problem}.")
             elif sure < finding.covered:
                 undecided.append(finding.guarantee)
     survivors = int(oracles.kept_grid(np.arange(len(oracles)), np.zeros((1, n), bool)).sum())

@@ -16,9 +16,9 @@ from conxp.vision.embedding import embed
 from conxp.vision.images import ImageSet
 from conxp.vision.splitting import linear_head
 from conxp.vision.textfiles import Listing, read_list
+from conxp.wording import abridged
 
 MAX_CLASSES = 25_000
-MOST_NAMED = 10
 
 
 def zero_shot_classes(
@@ -78,7 +78,6 @@ def zero_shot(
     subject = Subject(images, features, head, classes, outputs, predict(head, features), about=about)
     # A stray line in the list is a class like any other, and may win.
     if others := [classes[i] for i in sorted(set(range(len(classes))) - set(outputs))]:
-        more = f" and {len(others) - MOST_NAMED:,} more" * (len(others) > MOST_NAMED)
         title = "Further classes, which no image has" if outputs else "Classes"
-        return subject.noting(f"{title}: {', '.join(others[:MOST_NAMED])}{more}.")
+        return subject.noting(f"{title}: {abridged(others)}.")
     return subject

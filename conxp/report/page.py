@@ -7,7 +7,6 @@ import html
 import os
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
 
 import jinja2
 
@@ -18,12 +17,12 @@ from conxp.pipeline.run import Run
 from conxp.pipeline.storage import load_run
 from conxp.pipeline.summary import falls_short
 from conxp.report import sections as parts
-from conxp.report import wording
 from conxp.report.matrix import confusion_matrix
 from conxp.report.thumbnails import make_thumbnails, pack_thumbnails, read_thumbnails
 from conxp.vision import progress
 from conxp.vision.cache import cache_folder, digest
 from conxp.vision.files import user_path, write_output
+from conxp.wording import percent, plural
 
 FRAME = '<iframe sandbox title="conxp report" style="width:100%;height:760px;border:0" srcdoc="{}"></iframe>'
 MOST_LISTED = 1500
@@ -93,6 +92,12 @@ def _render(
     return page, {images.keys[row]: jpeg for row, jpeg in pictures.items()}
 
 
+def share(count: int, total: int) -> str:
+    """A share of a few images would claim too much, so they get the count alone."""
+    counted = f"{count:,} of {total:,}"
+    return counted if total < FEW_IMAGES else f"{percent(count, total)} ({counted})"
+
+
 def _environment() -> jinja2.Environment:
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("conxp.report"),
@@ -101,8 +106,9 @@ def _environment() -> jinja2.Environment:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    helpers: dict[str, Any] = {name: getattr(wording, name) for name in ("percent", "share", "plural")}
-    helpers |= {"zip": zip, "falls_short": falls_short, "version": conxp.__version__, "few": FEW_IMAGES}
-    environment.globals.update(helpers, top=parts.TOP, half=parts.HALF, pictured=parts.PICTURED)
+    environment.globals.update(percent=percent, share=share, plural=plural, zip=zip, falls_short=falls_short)
+    environment.globals.update(
+        version=conxp.__version__, few=FEW_IMAGES, top=parts.TOP, half=parts.HALF, pictured=parts.PICTURED
+    )
     environment.filters["number"] = "{:,}".format
     return environment

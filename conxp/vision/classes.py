@@ -10,6 +10,7 @@ from collections.abc import Callable, Mapping, Sequence
 
 from conxp.errors import ConxpError
 from conxp.vision.textfiles import fold, read_table, squeezed, tidy
+from conxp.wording import abridged
 
 Names = Mapping[str, str] | str | os.PathLike[str]
 """Better names for classes: by their names in the data, or a table with the columns `folder` and `name`."""
@@ -77,7 +78,7 @@ def find_class(name: str, spellings: Mapping[str, int]) -> int:
     by_fold = {fold(spelling): spelling for spelling in spellings}
     close = difflib.get_close_matches(fold(name), by_fold, n=1)
     hint = f" Did you mean {by_fold[close[0]]!r}?" if close else ""
-    listed = ", ".join(sorted(known)[:20]) + f" and {len(known) - 20:,} more" * (len(known) > 20)
+    listed = abridged(sorted(known), 20)
     raise ConxpError(f"There is no class {name!r}.{hint} The classes are: {listed or 'none'}.")
 
 

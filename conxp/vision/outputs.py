@@ -10,6 +10,7 @@ import numpy as np
 
 from conxp.errors import ConxpError
 from conxp.vision.textfiles import fold, squeezed
+from conxp.wording import abridged
 
 
 @dataclass(frozen=True)
@@ -118,7 +119,7 @@ def _by_name(names: Sequence[Sequence[str]], classes: Sequence[str], source: str
         for name in spellings:
             called.setdefault(squeezed(name), set()).add(output)
     if missing := [name for name in classes if squeezed(name) not in called]:
-        listed = ", ".join(missing[:5]) + f" and {len(missing) - 5} more" * (len(missing) > 5)
+        listed = abridged(missing, 5)
         examples = ", ".join(spellings[0] for spellings in names[:3])
         raise ConxpError(
             f"Going by {source} ({examples}, ...), the model has no output for {listed}. {remedy}"

@@ -1,8 +1,8 @@
-"""Counts as a reader should see them."""
+"""Counts and lists as a reader should see them."""
 
-from __future__ import annotations
+from collections.abc import Sequence
 
-from conxp.analysis.behaviors import FEW_IMAGES
+KIND_NAMES = {"axp": "AXp", "cxp": "CXp"}
 
 
 def percent(count: int, total: int, decimals: int = 0) -> str:
@@ -13,11 +13,9 @@ def percent(count: int, total: int, decimals: int = 0) -> str:
     return f"{min(count / max(total, 1), 1 - step * (count < total)):.{decimals}%}"
 
 
-def share(count: int, total: int) -> str:
-    """A share of a few images would claim too much, so they get the count alone."""
-    counted = f"{count:,} of {total:,}"
-    return counted if total < FEW_IMAGES else f"{percent(count, total)} ({counted})"
-
-
 def plural(count: int, noun: str) -> str:
     return f"{count:,} {noun}{('es' if noun.endswith('s') else 's') * (count != 1)}"
+
+
+def abridged(items: Sequence[str], most: int = 10) -> str:
+    return ", ".join(items[:most]) + f" and {len(items) - most:,} more" * (len(items) > most)
