@@ -5,7 +5,7 @@ from typing import Annotated
 
 from typer import Option
 
-from conxp.cli.report import Moved, SavedRun
+from conxp.cli import options
 from conxp.errors import ConxpError
 
 SHOWN = {
@@ -27,7 +27,7 @@ SHOWN = {
 
 
 def command(
-    run: SavedRun,
+    run: options.SavedRun,
     label: Annotated[str | None, Option(metavar="CLASS", help="The behaviour's true class.")] = None,
     predicted: Annotated[
         str | None, Option(metavar="CLASS", help="Its prediction. Default: the same.")
@@ -43,27 +43,26 @@ def command(
         str | None, Option(metavar="URL", help="Or ask a language model at this OpenAI-compatible address.")
     ] = None,
     llm_model: Annotated[str | None, Option(metavar="NAME", help="That model's name.")] = None,
-    edited: Annotated[
+    edits: Annotated[
         Path | None, Option(metavar="DIR", help="Edited copies of the images, to compare with the top CXp.")
     ] = None,
     model: Annotated[
-        str | None, Option(metavar="NAME", help="With --edited, the run's model again, if it is code.")
+        str | None, Option(metavar="NAME", help="With --edits, the run's model again, if it is code.")
     ] = None,
-    preprocess: Annotated[str | None, Option(metavar="NAME", help="Likewise its preprocessing.")] = None,
-    images: Moved = None,
+    preprocess: Annotated[str | None, Option(metavar="SETTINGS", help="Likewise its preprocessing.")] = None,
+    images: options.Moved = None,
 ) -> None:
     """Analyse one behaviour of a saved run: the paper's metrics, specificity and repairs."""
     if (llm is None) != (llm_model is None) or (llm and relevance):
         raise ConxpError("For plausibility, give either --relevance, or both --llm and --llm-model.")
 
     import conxp
-    from conxp.cli.printing import console, text
-    from conxp.cli.tables import plain_table
+    from conxp.cli.terminal import console, plain_table, text
 
     labels = conxp.LanguageModel(llm, llm_model) if llm else relevance
     analysis = conxp.analyze(conxp.load_run(run, images=images), label, predicted)
-    edits = [analysis.pixel_edits(edited, model=model, preprocess=preprocess)] if edited else []
-    tables = analysis.tables(labels) | {frame.attrs["metric"]: frame for frame in edits}
+    edited = [analysis.pixel_edits(edits, model=model, preprocess=preprocess)] if edits else []
+    tables = analysis.tables(labels) | {frame.attrs["metric"]: frame for frame in edited}
 
     terminal, behavior = console(), analysis.behavior
     about = (
@@ -78,7 +77,7 @@ def command(
                     columns, tables[name][columns].replace("", "none").astype(str).to_numpy().tolist()
                 )
             )
-    for frame in edits:
+    for frame in edited:
         each = frame.drop_duplicates("image")
         terminal.print(
             f"\nPixel edits changed {each['changed'].sum():,} of {len(each):,} answers. Mean strengths:"

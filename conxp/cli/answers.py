@@ -6,8 +6,8 @@ import math
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from conxp.cli.printing import GUARANTEES, console, text
-from conxp.cli.tables import plain_table
+from conxp.cli.printing import GUARANTEE_MEANINGS
+from conxp.cli.terminal import console, plain_table, text
 from conxp.wording import KIND_NAMES
 
 Answer = dict[str, Any]
@@ -61,7 +61,7 @@ def _smallest(answer: Answer) -> Iterator[str]:
             if best.get("then_leading"):
                 yield f"  The leading class is then {best['then_leading']}."
     if any(best["guarantee"] == "tested" for best in answer["answers"]):
-        yield f"\n{GUARANTEES['tested']}"
+        yield f"\n{GUARANTEE_MEANINGS['tested']}"
 
 
 def _relevance(answer: Answer) -> Iterator[str]:

@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from pathlib import Path
 from typing import Annotated, Any
 
-from typer import Argument, Option
+from typer import Option
 
 from conxp.cli import options
-from conxp.cli.verify import FAULTS, count_or_all
+from conxp.cli.verify import FAULTS
 from conxp.wording import KIND_NAMES, abridged
 
 LEGEND = (
@@ -21,9 +20,10 @@ LEGEND = (
 
 
 def command(
-    folder: Annotated[Path, Argument(metavar="RUN", help="A folder saved by explain --out.")],
+    run: options.SavedRun,
     eraser: Annotated[
-        str | None, Option(metavar="A,B", help="Erasers to audit. For one not the run's, it explains again.")
+        list[str] | None,
+        Option(metavar="A,B", help="Erasers to audit. For one not the run's, it explains again."),
     ] = None,
     top: Annotated[
         str,
@@ -35,19 +35,18 @@ def command(
     time_limit: Annotated[
         float, Option(min=0, metavar="S", help="Seconds for each search of a behaviour.")
     ] = 3,
-    seed: Annotated[int, Option(min=0, metavar="N", help="For every random choice.")] = 0,
+    seed: options.Seed = 0,
     json: options.Json = False,
 ) -> None:
     """Is the model monotone, and are the run's unproved explanations true?"""
-    most = count_or_all("--top", top)
+    most = options.count_or_all("--top", top)
     from rich.padding import Padding
 
-    from conxp.cli.printing import console, print_json, text
+    from conxp.cli.terminal import console, print_json, text
     from conxp.pipeline.audit import audit_run
     from conxp.pipeline.storage import load_run
 
-    erasers = [name.strip().lower() for name in (eraser or "").split(",") if name.strip()]
-    entries = audit_run(load_run(folder), erasers, time_limit, top=most, seed=seed)
+    entries = audit_run(load_run(run), options.erasers(eraser), time_limit, top=most, seed=seed)
     if json:
         print_json({"behaviors": entries})
         return

@@ -47,12 +47,11 @@ def command(
     """Compare enumerators, yours among them, on the same oracles."""
     from conxp.bench.harness import benchmark
     from conxp.bench.table import ENDINGS, TITLES, cells
-    from conxp.cli.printing import console, print_json, text
-    from conxp.cli.tables import plain_table
+    from conxp.cli.terminal import console, plain_table, print_json, text
 
     result = benchmark(
         *workloads or (),
-        contenders=None if contenders is None else [name for name in contenders.split(",") if name.strip()],
+        contenders=None if contenders is None else options.separated(contenders),
         own=own or (),
         images=images,
         limit=limit,

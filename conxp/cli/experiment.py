@@ -34,15 +34,14 @@ def command(
     time_limit: Annotated[
         float, Option(metavar="S", help="Seconds for each enumerator, eraser and behaviour.")
     ] = 12,
-    seed: Annotated[int, Option(metavar="N", help="For every random choice.")] = 0,
+    seed: options.Seed = 0,
     out: Annotated[Path | None, Option(metavar="DIR", help="Write CSV tables, JSON and a plot here.")] = None,
     json: options.Json = False,
 ) -> None:
     """Run the paper's experiment, with the paper's settings and with ours."""
     from conxp.bench.digest import digest
     from conxp.bench.experiment import MODELS, run_experiment
-    from conxp.cli.printing import console, print_json, text
-    from conxp.cli.tables import plain_table
+    from conxp.cli.terminal import console, plain_table, print_json, text
 
     result = run_experiment(
         *image_sets,

@@ -6,7 +6,6 @@ from typer import Option, echo
 
 from conxp.cli import model_options as shared
 from conxp.cli import options
-from conxp.cli.report import NoReport, Page, finish
 
 
 def command(
@@ -41,9 +40,7 @@ def command(
     order: shared.Order = None,
     templates: shared.Templates = None,
     clip: shared.Clip = None,
-    eraser: Annotated[
-        str | None, Option(metavar="ortho|splice|leace", help="How concepts are erased. Default: ortho.")
-    ] = None,
+    eraser: options.Eraser = None,
     method: Annotated[
         str | None, Option(metavar="xpenum|naive|xpsatenum", help="The enumerator. Default: xpenum.")
     ] = None,
@@ -61,7 +58,7 @@ def command(
     ] = None,
     paper: shared.Paper = False,
     map_back: shared.MapBack = None,
-    seed: shared.Seed = None,
+    seed: Annotated[int | None, Option(metavar="N", help="For every random choice. Default: 0.")] = None,
     top: Annotated[int, Option(metavar="N", help="Explanations of each kind to show.")] = 5,
     device: shared.Device = None,
     client: Annotated[
@@ -69,8 +66,8 @@ def command(
     ] = None,
     out: options.Out = None,
     overwrite: options.Overwrite = False,
-    report: Page = None,
-    no_report: NoReport = False,
+    report: options.Page = None,
+    no_report: options.NoReport = False,
     json: options.Json = False,
 ) -> None:
     """Explain a classifier's behaviours on a set of images.
@@ -79,6 +76,7 @@ def command(
     """
     arguments = shared.given(locals(), "model", "json", "report", "no_report")
 
+    from conxp.cli.printing import finish
     from conxp.pipeline.explain import explain_model
     from conxp.pipeline.run import Interrupted
 

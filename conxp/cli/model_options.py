@@ -1,5 +1,7 @@
 """The options that say what is to be explained, for every command that starts from images."""
 
+from collections.abc import Callable
+from functools import partial
 from typing import Annotated, Any
 
 from typer import Argument, Option
@@ -63,9 +65,8 @@ MapBack = Annotated[
     str | None,
     Option(metavar="learned|lstsq", help="With --paper, the way back from CLIP. Default: learned."),
 ]
-Seed = Annotated[int | None, Option(metavar="N", help="For every random choice. Default: 0.")]
 
-PARSERS = {
+PARSERS: dict[str, Callable[[Any], Any]] = {
     "classes": options.listing,
     "concepts": options.listing,
     "base": options.listing,
@@ -73,7 +74,7 @@ PARSERS = {
     "names": options.renaming,
     "prompts": options.captions,
     "templates": options.captions,
-    "limit": options.limit,
+    "limit": partial(options.count_or_all, "--limit"),
 }
 
 

@@ -5,15 +5,36 @@ import re
 from pathlib import Path
 from typing import Annotated
 
-import typer
+from typer import Argument, Option
 
 from conxp.errors import ConxpError
 
 TEXT_FILES = (".txt", ".csv", ".tsv", ".json", ".md")
 
-Json = Annotated[bool, typer.Option("--json", help="Print one JSON object. Progress goes to stderr.")]
-Out = Annotated[Path | None, typer.Option(metavar="RUN", help="Save the run in this folder.")]
-Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace a finished run in that folder.")]
+
+def _page(path: Path | None) -> Path | None:
+    """A slip must not put the page in place of some other file."""
+    if path is not None and path.suffix.lower() not in (".html", ".htm"):
+        raise ConxpError(f"The report is one HTML file, so its name must end in .html, unlike {path}.")
+    return path
+
+
+Json = Annotated[bool, Option("--json", help="Print one JSON object. Progress goes to stderr.")]
+Out = Annotated[Path | None, Option(metavar="RUN", help="Save the run in this folder.")]
+Overwrite = Annotated[bool, Option("--overwrite", help="Replace a finished run in that folder.")]
+SavedRun = Annotated[Path, Argument(metavar="RUN", help="A folder that `conxp explain --out` saved.")]
+Moved = Annotated[
+    Path | None, Option(metavar="DIR", help="Where the run's images are now, if they have moved.")
+]
+Page = Annotated[
+    Path | None,
+    Option(metavar="FILE", callback=_page, help="Write the HTML report here. Default: RUN/report.html."),
+]
+NoReport = Annotated[bool, Option("--no-report", help="Write no HTML report.")]
+Eraser = Annotated[
+    str | None, Option(metavar="ortho|splice|leace", help="How concepts are erased. Default: ortho.")
+]
+Seed = Annotated[int, Option(metavar="N", help="For every random choice.")]
 
 
 def listing(value: str | None) -> Path | list[str] | None:
@@ -57,11 +78,19 @@ def _names_a_file(value: str) -> bool:
     return os.path.exists(os.path.expanduser(value)) or value.lower().endswith(TEXT_FILES)
 
 
-def limit(value: str | None) -> int | str | None:
-    if value is None:
-        return "auto"
+def separated(*values: str | None) -> list[str]:
+    """The distinct items of an option that takes them between commas, by being repeated, or both."""
+    items = (item.strip() for value in values for item in (value or "").split(","))
+    return list(dict.fromkeys(filter(None, items)))
+
+
+def erasers(values: list[str] | None) -> list[str]:
+    return separated(*map(str.lower, values or ()))
+
+
+def count_or_all(option: str, value: str) -> int | None:
     if value.lower() in ("all", "none"):
         return None
     if not value.isdecimal():
-        raise ConxpError(f"--limit is a whole number or 'all', not {value!r}.")
+        raise ConxpError(f"{option} is a whole number or 'all', not {value!r}.")
     return int(value)

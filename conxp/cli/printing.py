@@ -1,19 +1,19 @@
-"""A run's findings on the terminal. Users' words are printed as text, never as markup."""
+"""A run's findings on the terminal, and the report that `conxp explain` and `conxp demo` end with."""
 
 from __future__ import annotations
 
-import json
+import sys
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from rich.console import Console
 from rich.padding import Padding
 from rich.table import Table
-from rich.text import Text
 
 from conxp.analysis.behaviors import FEW_IMAGES
+from conxp.cli.terminal import console, print_json, text
 from conxp.vision.progress import printable
 from conxp.wording import abridged, percent, plural
 
@@ -21,37 +21,30 @@ if TYPE_CHECKING:
     from conxp.analysis.coverage import Finding
     from conxp.pipeline.run import ExplainedBehavior, Run
 
-PIPED_WIDTH = 110
 LONGEST_SHOWN = 8
 MEANINGS = {
     "cxp": "Erasing exactly these changes the answer (CXps):",
     "axp": "While these stay, no erasure of the others changes the answer (AXps):",
 }
-GUARANTEES = {
+GUARANTEE_MEANINGS = {
     "proved": "proved: true and minimal for each image covered, given these words and this eraser.",
     "tested": "tested: only a candidate. A search found no counterexample, but there may be one.",
     "assumed": "assumed: checked with a single erasure, which is enough only if the model is monotone.",
 }
 
 
-def console() -> Console:
-    """Plain text to stdout."""
-    terminal = Console(markup=False, highlight=False, emoji=False)
-    if not terminal.is_terminal:
-        terminal.width = PIPED_WIDTH
-    return terminal
-
-
-def text(content: str, style: str = "") -> Text:
-    return Text(printable(content), style)
-
-
-def print_json(data: Any) -> None:
-    print(json.dumps(data, indent=1))
-
-
 def share(count: int, total: int) -> str:
     return f"{count} of {total}" if total < FEW_IMAGES else percent(count, total)
+
+
+def finish(run: Run, out: Path | None, page: Path | None, no_report: bool, as_json: bool) -> None:
+    """Prints the findings, then writes the report. JSON is for programs, which say where they want one."""
+    print_run(run, out, as_json)
+    if not no_report and (out or page or not as_json):
+        from conxp.report.page import write_report
+
+        path = write_report(run, page, folder=out)
+        print(printable(f"Report: {path}"), file=sys.stderr if as_json else sys.stdout)
 
 
 def print_run(run: Run, folder: Path | None, as_json: bool = False) -> None:
@@ -76,7 +69,7 @@ def print_run(run: Run, folder: Path | None, as_json: bool = False) -> None:
         "(+) or (-): the image shows more or less of it than the average image does.",
         "covers: the images for which it is a minimal explanation, with these signs.",
         "flips: the images whose answer changes when it is erased. fixes: those that get their true class.",
-        *(meaning for guarantee, meaning in GUARANTEES.items() if guarantee in shown),
+        *(meaning for guarantee, meaning in GUARANTEE_MEANINGS.items() if guarantee in shown),
     ]
     out.print("\n".join(legend), style="dim")
     if folder:

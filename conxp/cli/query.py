@@ -1,6 +1,5 @@
 """`conxp query`."""
 
-from pathlib import Path
 from typing import Annotated, Any
 
 from typer import Argument, Option
@@ -23,7 +22,7 @@ QUESTIONS = {
 
 
 def command(
-    folder: Annotated[Path, Argument(metavar="RUN", help="A folder saved by explain --out.")],
+    run: options.SavedRun,
     image: Annotated[str, Argument(metavar="IMAGE", help="One of its images, as in cat/0001.jpg.")],
     question: Annotated[str, Argument(metavar="QUESTION", help="See above.")] = "smallest",
     about: Annotated[str | None, Argument(metavar="CLASS|WORD", help="What the question is about.")] = None,
@@ -64,14 +63,14 @@ def command(
         require_choice("--kind", which, ("axp", "cxp"))
 
     from conxp.cli.answers import print_answer
-    from conxp.cli.printing import print_json
+    from conxp.cli.terminal import print_json
     from conxp.pipeline import questions
     from conxp.pipeline.case import case_of
     from conxp.pipeline.storage import load_run
 
-    case = case_of(load_run(folder), image)
+    case = case_of(load_run(run), image)
     limits = questions.constraints(
-        case, (include or "").split(","), (exclude or "").split(","), options.renaming(weights)
+        case, options.separated(include), options.separated(exclude), options.renaming(weights)
     )
     if question in ("wcnf", "smtlib"):
         problem = questions.problem(case, question, which, **limits)

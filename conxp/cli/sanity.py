@@ -30,18 +30,17 @@ def command(
     ] = None,
     concepts: Annotated[str | None, Option(metavar=shared.LIST, help="Check exactly these words.")] = None,
     size: Annotated[int | None, Option(metavar="N", help="Check the first N selected words.")] = None,
-    eraser: Annotated[str, Option(metavar="ortho|splice|leace", help="How concepts are erased.")] = "ortho",
+    eraser: options.Eraser = None,
     templates: shared.Templates = None,
     clip: shared.Clip = None,
-    seed: shared.Seed = None,
+    seed: options.Seed = 0,
     device: shared.Device = None,
     json: options.Json = False,
 ) -> None:
     """Check that erasing a word removes it from a model's features, and leaves other words alone."""
     arguments = shared.given(locals(), "model", "json")
 
-    from conxp.cli.printing import console, print_json, text
-    from conxp.cli.tables import plain_table
+    from conxp.cli.terminal import console, plain_table, print_json, text
     from conxp.pipeline.sanity import check_erasure
 
     result = check_erasure(model, progress=True, **arguments)

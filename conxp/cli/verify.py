@@ -4,13 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import asdict
-from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
-from typer import Argument, Exit, Option
+from typer import Exit, Option
 
 from conxp.cli import options
-from conxp.errors import ConxpError
 from conxp.wording import KIND_NAMES
 
 if TYPE_CHECKING:
@@ -32,7 +30,7 @@ METHODS = {
 
 
 def command(
-    folder: Annotated[Path, Argument(metavar="RUN", help="A folder saved by explain --out.")],
+    run: options.SavedRun,
     z3: Annotated[
         str,
         Option("--z3", metavar="N|all", help="Listed explanations that Z3 proves, besides the findings."),
@@ -47,13 +45,13 @@ def command(
 
     Exits with 1 if one is false, and with 3 if a proved one could be neither confirmed nor refuted.
     """
-    quota = count_or_all("--z3", z3)
-    from conxp.cli.printing import print_json
+    quota = options.count_or_all("--z3", z3)
+    from conxp.cli.terminal import print_json
     from conxp.pipeline.storage import load_run
     from conxp.pipeline.verify import verify_run
 
     seconds = 60 if time_limit is None and quota is not None else time_limit
-    behaviors = verify_run(load_run(folder), seconds, z3=quota)
+    behaviors = verify_run(load_run(run), seconds, z3=quota)
     false = any(behavior.false or behavior.false_findings for behavior in behaviors)
     status = FALSE if false else UNCONFIRMED * any(behavior.unconfirmed for behavior in behaviors)
     if json:
@@ -62,12 +60,6 @@ def command(
     else:
         _print(behaviors)
     raise Exit(status)
-
-
-def count_or_all(option: str, value: str) -> int | None:
-    if value.lower() != "all" and not value.isdecimal():
-        raise ConxpError(f"{option} is a whole number or 'all', not {value!r}.")
-    return int(value) if value.isdecimal() else None
 
 
 def _total(behaviors: list[VerifiedBehavior], *names: str) -> int:
@@ -96,8 +88,7 @@ def _how(behaviors: list[VerifiedBehavior]) -> Iterator[str]:
 
 
 def _print(behaviors: list[VerifiedBehavior]) -> None:
-    from conxp.cli.printing import console, text
-    from conxp.cli.tables import plain_table
+    from conxp.cli.terminal import console, plain_table, text
 
     out = console()
     rows = [

@@ -41,7 +41,7 @@ def command(
     order: shared.Order = None,
     eraser: Annotated[
         list[str] | None,
-        Option(metavar="ortho|splice|leace", help="Test this one; repeat for more. Default: all."),
+        Option(metavar="A,B", help="Erasers to test. Default: all."),
     ] = None,
     alpha: Annotated[
         float, Option(metavar="SHARE", help="The share of answers that erasing every word must change.")
@@ -51,7 +51,7 @@ def command(
     clip: shared.Clip = None,
     paper: shared.Paper = False,
     map_back: shared.MapBack = None,
-    seed: shared.Seed = None,
+    seed: options.Seed = 0,
     device: shared.Device = None,
     out: Annotated[
         Path | None, Option(metavar="FILE", help="Save the words, for `explain --concepts`.")
@@ -62,14 +62,14 @@ def command(
 ) -> None:
     """Prune and order a word list, and test how many of its words each eraser needs."""
     arguments = shared.given(locals(), "model", "eraser", "out", "plot", "overwrite", "json")
-    arguments |= {"erasers": list(dict.fromkeys(eraser))} if eraser else {}
+    arguments |= {"erasers": options.erasers(eraser)} if eraser else {}
     for path in filter(None, (out, plot)):
         if user_path(path).exists() and not overwrite:
             raise ConxpError(f"{path} exists. Choose another name, or pass --overwrite.")
     if plot and plot.suffix.lower() not in (".png", ".svg", ".pdf"):
         raise ConxpError(f"--plot must end in .png, .svg or .pdf, unlike {plot}.")
 
-    from conxp.cli.printing import print_json
+    from conxp.cli.terminal import print_json
     from conxp.pipeline.sizing import study_vocabulary
 
     study = study_vocabulary(model, progress=True, **arguments)
@@ -86,8 +86,7 @@ def command(
 
 
 def _print(study: VocabularyStudy, most: int = 128) -> None:
-    from conxp.cli.printing import console, text
-    from conxp.cli.tables import plain_table
+    from conxp.cli.terminal import console, plain_table, text
 
     out, curves = console(), study.curves
     out.print(f"Words: {'; '.join(f'{count:,} {step}' for step, count in study.steps.items())}.")
