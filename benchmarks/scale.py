@@ -19,9 +19,10 @@ CASES = [
     *[("ortho", 500, 150, classes, {}) for classes in (2, 100, 1000)],
     ("ortho", 500, 32, 1000, {}),
     *[("ortho", images, 150, 10, {"method": "naive"}) for images in (5000, 50_000)],
-    *[("splice", 500, concepts, 10, {}) for concepts in (150, 10_000)],
+    ("splice", 500, 150, 10, {}),
+    ("splice", 100, 10_000, 10, {}),
     *[("leace", images, 16, 10, {}) for images in (70, 700)],
-    ("leace", 70, 16, 1000, {}),
+    ("leace", 20, 16, 1000, {}),
     *[("ortho", images, 32, 10, {"engine": "solver"}) for images in (70, 700)],
 ]
 

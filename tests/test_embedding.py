@@ -194,3 +194,22 @@ def test_clip_that_cannot_load(monkeypatch):
     monkeypatch.setattr(open_clip, "create_model_and_transforms", offline)
     with pytest.raises(ConxpError, match="needs a network"):
         load_clip("ViT-B-16/laion400m_e32")
+
+
+def test_running_out_of_memory_halves_the_batch_once_and_for_all(tmp_path, monkeypatch):
+    sizes = []
+
+    def cramped(module, inputs):
+        sizes.append(len(inputs[0]))
+        if sizes[-1] > 5:
+            raise torch.OutOfMemoryError
+
+    def pixels(picture):
+        return torch.tensor(np.array(picture)).float()
+
+    monkeypatch.setenv("CONXP_CACHE", str(tmp_path / "cache"))
+    module, images = torch.nn.Flatten(), load_images(save_images(tmp_path / "many", 22))
+    module.register_forward_pre_hook(cramped)
+    vectors = embed(images, Encoder.of(module, pixels, "pixels")).vectors
+    assert [size for size in sizes if size > 5] == [32, 16, 8]
+    assert np.array_equal(vectors, [pixels(images.open(row)).flatten() for row in range(len(images))])

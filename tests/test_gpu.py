@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 import torch
-from toy import save_clip, save_images
+from toy import WORDS, save_clip, save_images
 from truth import linear_head, listed, relu_head
 
 import conxp
@@ -54,7 +54,7 @@ def test_embeddings_equal_the_cpus(tmp_path, monkeypatch):
     for index, device in enumerate(("cpu", GPU)):
         monkeypatch.setenv("CONXP_CACHE", str(tmp_path / f"cache{index}"))
         vectors.append(embed(images, encoder, device=device).vectors)
-    np.testing.assert_allclose(*vectors, atol=1e-2 * np.abs(vectors[0]).max())
+    np.testing.assert_allclose(*vectors, atol=1e-4 * np.abs(vectors[0]).max())
 
 
 def test_a_head_too_wide_for_one_batch_halves_it():
@@ -68,3 +68,14 @@ def test_a_head_too_wide_for_one_batch_halves_it():
     masks = np.random.default_rng(1).random((10_000, 14)) < 0.5
     assert (cramped[0](masks) == conxp.head_oracles(embeddings, concepts, lambda x: x[:, :2])[0](masks)).all()
     assert cramped.batch_size < 2500
+
+
+@pytest.mark.parametrize("eraser", ["ortho", "splice", "leace"])
+def test_a_whole_run_equals_the_cpus_and_verifies(tmp_path, monkeypatch, eraser):
+    monkeypatch.setenv("CONXP_CACHE", str(tmp_path / "cache"))  # so both explain the same embeddings
+    inputs = save_clip(tmp_path / "clip"), save_images(tmp_path / "images", 20)
+    options = {"templates": ["a {}"], "concepts": WORDS, "eraser": eraser}
+    cpu, gpu = (conxp.explain_model(*inputs, device=device, **options) for device in ("cpu", GPU))
+    assert [run.oracles(run.behaviors[0]).device.type for run in (cpu, gpu)] == ["cpu", GPU]
+    assert [b.results for b in gpu.behaviors] == [b.results for b in cpu.behaviors]
+    assert not any(checked.false for checked in conxp.verify_run(gpu))

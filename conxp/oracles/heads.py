@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import time
 from collections.abc import Callable, Sequence, Sized
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
@@ -14,7 +15,7 @@ from torch import Tensor
 from conxp.engine.oracle import Oracles, as_masks, require_concept_count, to_numpy
 from conxp.errors import ConxpError, require_choice
 from conxp.oracles import ERASERS
-from conxp.oracles.devices import find_device
+from conxp.oracles.devices import find_device, one_thread
 from conxp.oracles.erasers import AffineEraser, DirectionEraser, Eraser, Ortho
 from conxp.oracles.logits import Head, as_affine, in_float64
 
@@ -27,6 +28,9 @@ ROUNDING = 2.0**-46
 """Logits this close, relative to the terms that they sum, are tied: 64 units in the last place."""
 CPU_BATCH_BYTES = 1 << 23
 """About a cache's worth: larger batches are slower."""
+SMALL_SECONDS = 0.005
+SMALL_PAIRS = 1_000_000
+"""Threads gain nothing on a batch that quick, or on Ortho's set-up for so few images times concepts."""
 
 
 class HeadOracles(Oracles):
@@ -46,6 +50,8 @@ class HeadOracles(Oracles):
         """What the oracles really run, whatever has become of `head`."""
         self.eraser = eraser.to(self.device) if isinstance(eraser, DirectionEraser) else eraser
         self.embeddings = embeddings
+        self.seconds_each = 0.0
+        """How long the last batch of some size took for each row."""
         # A subclass that erases in its own way is as opaque as any other object.
         self.directional = getattr(eraser.erase, "__func__", None) is DirectionEraser.erase
         if self.directional:
@@ -198,8 +204,11 @@ class HeadOracles(Oracles):
         while done < count or not answers:
             size = max(1, self.batch_size // cost)
             try:
-                with torch.no_grad():
+                rows, started = min(size, count - done) * cost, time.thread_time()
+                with torch.no_grad(), one_thread(rows * self.seconds_each < SMALL_SECONDS):
                     answers.append(compute(slice(done, done + size)).cpu().numpy())
+                if rows >= 64 or time.thread_time() - started > SMALL_SECONDS:
+                    self.seconds_each = (time.thread_time() - started) / max(rows, 1)
                 done += size
             except torch.OutOfMemoryError:
                 if min(size, count - done) <= 1:
@@ -236,27 +245,30 @@ def head_oracles(
         raise ConxpError(f"head must be a module or a function, not a {type(head).__name__}.")
     if device is None and isinstance(head, torch.nn.Module) and isinstance(eraser, str | DirectionEraser):
         device = "cuda" if torch.cuda.is_available() else None
-    embeddings = _matrix("embeddings", embeddings, device and find_device(device))
-    if not len(embeddings):
-        raise ConxpError("There are no embeddings to explain.")
     if not isinstance(concepts, Sized):
         raise ConxpError(f"concepts must have shape (concepts, dimensions), but is {concepts!r}.")
     require_concept_count(n := len(concepts))
-    if isinstance(eraser, str):
-        require_choice("eraser", eraser, ERASERS)
-        concepts = _matrix("concepts", concepts, embeddings.device, embeddings.shape[1])
-        train = (
-            embeddings if train is None else _matrix("train", train, embeddings.device, embeddings.shape[1])
-        )
-        eraser = _named_eraser(eraser if n else "ortho", concepts, train, words)
-    elif not callable(getattr(eraser, "erase", None)):
-        raise ConxpError(f"eraser must be one of {ERASERS} or an object with erase(embeddings, masks).")
-    elif isinstance(eraser, DirectionEraser) and eraser.directions.shape != (n, embeddings.shape[1]):
-        raise ConxpError(
-            f"The eraser's directions have shape {tuple(eraser.directions.shape)}, but there are {n} "
-            f"concepts and the embeddings have {embeddings.shape[1]} dimensions."
-        )
-    with torch.no_grad():
+    small = eraser == "ortho" and isinstance(embeddings, Sized) and len(embeddings) * n < SMALL_PAIRS
+    with torch.no_grad(), one_thread(small):
+        embeddings = _matrix("embeddings", embeddings, device and find_device(device))
+        if not len(embeddings):
+            raise ConxpError("There are no embeddings to explain.")
+        if isinstance(eraser, str):
+            require_choice("eraser", eraser, ERASERS)
+            concepts = _matrix("concepts", concepts, embeddings.device, embeddings.shape[1])
+            train = (
+                embeddings
+                if train is None
+                else _matrix("train", train, embeddings.device, embeddings.shape[1])
+            )
+            eraser = _named_eraser(eraser if n else "ortho", concepts, train, words)
+        elif not callable(getattr(eraser, "erase", None)):
+            raise ConxpError(f"eraser must be one of {ERASERS} or an object with erase(embeddings, masks).")
+        elif isinstance(eraser, DirectionEraser) and eraser.directions.shape != (n, embeddings.shape[1]):
+            raise ConxpError(
+                f"The eraser's directions have shape {tuple(eraser.directions.shape)}, but there are {n} "
+                f"concepts and the embeddings have {embeddings.shape[1]} dimensions."
+            )
         return HeadOracles(
             embeddings, n, head, eraser, None if predictions is None else to_numpy(predictions)
         )

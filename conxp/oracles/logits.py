@@ -83,6 +83,8 @@ def in_float64(head: Head, sample: Tensor) -> Forward:
             head.to(convert(sample).dtype)
         try:
             head(convert(sample.clone()))
+        except torch.OutOfMemoryError:
+            raise
         except (RuntimeError, TypeError, AttributeError, ValueError) as error:
             errors.append(error)
         else:

@@ -9,6 +9,7 @@ from weakref import WeakKeyDictionary
 import numpy as np
 import torch
 
+from conxp import cluster
 from conxp.oracles.erasers import Eraser, Ortho
 from conxp.pipeline.settings import Settings
 from conxp.pipeline.subject import Subject
@@ -71,6 +72,8 @@ def build_oracles(
 ) -> HeadOracles:
     from conxp.oracles.heads import head_oracles
 
+    # Oracles travel to a cluster with their tensors, and its workers may have no GPU.
+    device = subject.device or (None if cluster.current() is None else "cpu")
     return head_oracles(
         subject.features[rows],
         subject.pulled_back(vocabulary.vectors),
@@ -78,6 +81,7 @@ def build_oracles(
         build_eraser(subject, vocabulary, settings),
         predictions=subject.predictions[rows],
         words=vocabulary.words,
+        device=device if isinstance(subject.head, torch.nn.Module) else None,
     )
 
 

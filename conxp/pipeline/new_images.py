@@ -54,6 +54,7 @@ def with_new_images(run: Run, inputs: Inputs, settings: dict[str, Any]) -> Run:
         extra_reference=old.reference(),
         outside_reference=True,
         clip_embeddings=None,
+        device=inputs.device,
     )
     return replace(run, subject=subject, settings=replace(run.settings, **settings), behaviors=())
 

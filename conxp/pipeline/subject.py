@@ -46,6 +46,8 @@ class Subject:
     """The images are new ones, and the reference set is `extra_reference` alone."""
     clip_embeddings: np.ndarray | None = None
     """float16[len(reference()), CLIP's d]: what `to_clip` was fitted to, so that images can be held out."""
+    device: str | None = None
+    """Where its oracles run. It is not saved, and None is the best that there is."""
 
     def noting(self, *notes: str, **facts: Any) -> Subject:
         """With more lines for the user to read, and more facts for the manifest."""

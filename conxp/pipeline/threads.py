@@ -2,24 +2,17 @@
 
 from collections.abc import Iterator
 from concurrent.futures import Executor, ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 
 import torch
 
+from conxp.oracles.devices import one_thread
 from conxp.oracles.logits import Head
 
 
-@contextmanager
-def light_work(head: Head) -> Iterator[None]:
-    """Questions to a linear head are many small operations. On a busy machine, OpenMP's threads spend several
-    times as long waiting for each other as one thread takes alone.
-    """
-    threads = torch.get_num_threads()
-    torch.set_num_threads(1 if isinstance(head, torch.nn.Linear) else threads)
-    try:
-        yield
-    finally:
-        torch.set_num_threads(threads)
+def light_work(head: Head) -> AbstractContextManager[None]:
+    """Questions to a linear head are many small operations."""
+    return one_thread(isinstance(head, torch.nn.Linear))
 
 
 @contextmanager

@@ -84,9 +84,11 @@ def embed(
 
 def _encode(model: _Model, images: ImageSet, rows: Sequence[int], unreadable: dict[bytes, str]) -> Encoded:
     where = find_device(model.device)
+    fitting = model.batch_size
     with evaluating(model.module, where):
         for done, batch in _batches(images, rows, model.preprocess, model.batch_size, unreadable):
-            yield done, _forward(model.module, batch.to(where))
+            vectors, fitting = _forward(model.module, batch, where, fitting)
+            yield done, vectors
 
 
 def _encode_remotely(
@@ -105,6 +107,7 @@ def _encode_parcel(
     model: _Model, parcel: Parcel
 ) -> tuple[list[tuple[list[int], np.ndarray]], dict[bytes, str]]:
     unreadable: dict[bytes, str] = {}
+    model.module.to(find_device(model.device))  # the worker's own copy, which stays there between jobs
     with parcel.opened() as images:
         batches = list(_encode(model, images, range(len(images)), unreadable))
     return [([parcel.rows[place] for place in places], vectors) for places, vectors in batches], unreadable
@@ -118,19 +121,24 @@ def _agrees(
     module, preprocess = encoder.load()
     with evaluating(module, device):
         for _, batch in _batches(images, rows, preprocess, 1, {}):
-            fresh, old = _forward(module, batch.to(device))[0], cached[images.keys[rows[0]]]
+            fresh, old = _forward(module, batch, device, 1)[0][0], cached[images.keys[rows[0]]]
             return fresh.shape == old.shape and np.linalg.norm(fresh - old) <= AGREEMENT * np.linalg.norm(old)
     return True
 
 
-def _forward(module: nn.Module, batch: Tensor) -> np.ndarray:
+def _forward(module: nn.Module, batch: Tensor, device: torch.device, size: int) -> tuple[np.ndarray, int]:
+    """The vectors, `size` images at a time or fewer if memory runs out, and the size that fitted."""
     dtype = next((p.dtype for p in module.parameters() if p.is_floating_point()), batch.dtype)
-    try:
-        return module(batch.to(dtype)).reshape(len(batch), -1).float().cpu().numpy()
-    except torch.OutOfMemoryError:
-        if len(batch) == 1:
-            raise
-    return np.concatenate([_forward(module, half) for half in batch.chunk(2)])
+    while True:
+        try:
+            parts = [
+                module(part.to(device, dtype)).reshape(len(part), -1).cpu() for part in batch.split(size)
+            ]
+            return torch.cat(parts).float().numpy(), size
+        except torch.OutOfMemoryError:
+            size = min(size, len(batch)) // 2
+            if not size:
+                raise
 
 
 def _batches(

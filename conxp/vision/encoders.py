@@ -88,11 +88,14 @@ def evaluating(module: nn.Module, device: torch.device) -> Iterator[None]:
     home = next((parameter.device for parameter in module.parameters()), device)
     one_dnn = device.type == "cpu" and torch.backends.cpu.get_cpu_capability() in ("AVX2", "AVX512")
     one_dnn = one_dnn and hasattr(torch.ops.mkldnn, "_linear_pointwise")
+    tf32 = torch.backends.cudnn.allow_tf32
     try:
+        torch.backends.cudnn.allow_tf32 = False  # its ten bits would give a GPU other explanations
         module.eval().to(device)
         with torch.no_grad(), _OneDnnLinear() if one_dnn else nullcontext():
             yield
     finally:
+        torch.backends.cudnn.allow_tf32 = tf32
         module.to(home)
         for layer, training in modes:
             layer.training = training
