@@ -20,6 +20,7 @@ import conxp
 from conxp.cli import app
 from conxp.vision import clip
 from conxp.vision.concepts import pool_words
+from conxp.vision.splitting import linear_head
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -108,7 +109,8 @@ def test_the_examples_run(page, home):
 
 def test_the_query_example_runs_on_an_image_with_no_cxp(home, monkeypatch, capsys):
     case = conxp.case_of(conxp.load_run("run"), 0)
-    unchangeable = conxp.FunctionOracle(lambda masks: np.ones(len(masks), bool), len(case.words))
+    n, constant = len(case.words), linear_head(torch.zeros(2, len(case.words)), torch.tensor([1.0, 0.0]))
+    (unchangeable,) = conxp.head_oracles(torch.ones(1, n), torch.eye(n), constant)
     monkeypatch.setattr(conxp, "case_of", lambda *_: replace(case, oracle=unchangeable))
     exec(examples(ROOT / "docs/queries.md")[0], {"conxp": conxp})
     assert capsys.readouterr().out == "none []\n"

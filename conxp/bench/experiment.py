@@ -82,10 +82,10 @@ def run_experiment(
     time_limit: seconds for each enumerator on each behaviour and eraser.
     out: a folder, which is brought up to date after each model.
     """
-    require_count("images", images, 2)
-    require_count("paper_images", paper_images, 2)
-    if not image_sets or not models:
-        raise ConxpError("The experiment needs an image set and a model.")
+    require_count("images", images)
+    require_count("paper_images", paper_images)
+    if not image_sets or not models or min(images, paper_images) < 2:
+        raise ConxpError("The experiment needs an image set, a model, and two images or more per behaviour.")
     ways = {
         "paper": (Settings.of(paper=True, time_limit=time_limit, seed=seed), paper_images),
         "defaults": (Settings.of(time_limit=time_limit, seed=seed), images),

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from conxp.engine.results import Result
 from conxp.errors import ConxpError, require_count
 
 MAX_CONCEPTS = 20_000
@@ -144,8 +145,11 @@ def _as_booleans(array: np.ndarray, what: str) -> np.ndarray:
     return array.astype(bool, copy=False)
 
 
-def by_family(oracles: Iterable[Oracle]) -> list[tuple[Oracles, np.ndarray, np.ndarray]]:
-    """Each family among these oracles, with the rows used and their positions in the sequence."""
+Groups = list[tuple[Oracles, np.ndarray, np.ndarray]]
+"""Each family among some oracles, with the rows used and their positions in the sequence."""
+
+
+def by_family(oracles: Iterable[Oracle]) -> Groups:
     if isinstance(oracles, Oracles):
         return [(oracles, np.arange(len(oracles)), np.arange(len(oracles)))] if len(oracles) else []
     if isinstance(oracles, Oracle):
@@ -161,3 +165,14 @@ def by_family(oracles: Iterable[Oracle]) -> list[tuple[Oracles, np.ndarray, np.n
         rows.append(oracle.row)
         positions.append(position)
     return [(family, np.array(rows), np.array(positions)) for family, rows, positions in members.values()]
+
+
+def require_one_each(groups: Groups, results: Sequence[Result]) -> None:
+    """The results only have to fit. They may be false, which is what audits are for."""
+    if not isinstance(results, Sequence) or not all(isinstance(result, Result) for result in results):
+        raise ConxpError("Give one result for one oracle, and a list of results for a sequence of oracles.")
+    if len(results) != (count := sum(len(rows) for _, rows, _ in groups)):
+        raise ConxpError(f"There are {count} oracles but {len(results)} results: give one result per oracle.")
+    for family, _, positions in groups:
+        if any(results[position].axps.n != family.n for position in positions):
+            raise ConxpError(f"The oracles have {family.n} concepts, but the results have another number.")

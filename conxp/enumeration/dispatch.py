@@ -13,11 +13,11 @@ from conxp.engine import saturation
 from conxp.engine.general import Engine, Searched
 from conxp.engine.lockstep import Meter
 from conxp.engine.naive import refuse_if_hopeless
-from conxp.engine.oracle import Oracles, to_numpy
+from conxp.engine.oracle import Groups, Oracles, to_numpy
 from conxp.engine.plan import MAX_TABLE, Clock, Plan, Strategy
 from conxp.engine.results import Result
 from conxp.engine.table import Table
-from conxp.enumeration.earlier import Groups, believed, is_finished, joined
+from conxp.enumeration.earlier import believed, is_finished, joined
 from conxp.errors import ConxpError, require_choice
 
 if TYPE_CHECKING:

@@ -9,28 +9,16 @@ import numpy as np
 
 from conxp.engine import masks
 from conxp.engine.general import Searched
-from conxp.engine.oracle import Oracles
+from conxp.engine.oracle import Groups, Oracles, require_one_each
 from conxp.engine.plan import Plan
 from conxp.engine.results import ASSUMED, KINDS, PROVED, Explanations, Result
 from conxp.errors import ConxpError
 
-Groups = list[tuple[Oracles, np.ndarray, np.ndarray]]
 SPOT_CHECKS = 8
 
 
 def any_assumed(results: Sequence[Result]) -> bool:
     return any(ASSUMED in result.of(kind).codes for result in results for kind in KINDS)
-
-
-def require_one_each(groups: Groups, results: Sequence[Result]) -> None:
-    """The results only have to fit. They may be false, which is what audits are for."""
-    if not isinstance(results, Sequence) or not all(isinstance(result, Result) for result in results):
-        raise ConxpError("Give one result for one oracle, and a list of results for a sequence of oracles.")
-    if len(results) != (count := sum(len(rows) for _, rows, _ in groups)):
-        raise ConxpError(f"There are {count} oracles but {len(results)} results: give one result per oracle.")
-    for family, _, positions in groups:
-        if any(results[position].axps.n != family.n for position in positions):
-            raise ConxpError(f"The oracles have {family.n} concepts, but the results have another number.")
 
 
 def check_results(groups: Groups, results: Sequence[Result]) -> None:

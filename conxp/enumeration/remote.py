@@ -10,11 +10,10 @@ import numpy as np
 
 from conxp import cluster
 from conxp.engine import saturation
-from conxp.engine.oracle import Oracle, Oracles, by_family
+from conxp.engine.oracle import Groups, Oracle, Oracles, by_family
 from conxp.engine.plan import Clock, Plan
 from conxp.engine.results import Result
 from conxp.enumeration.dispatch import EngineChoice, check_fit, decider_of, explain_rows, saturate_groups
-from conxp.enumeration.earlier import Groups
 
 JOBS_PER_THREAD = 4
 """Enough that uneven images even out, and that a worker's death loses little."""

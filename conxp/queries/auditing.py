@@ -11,13 +11,13 @@ import numpy as np
 
 from conxp.engine import masks
 from conxp.engine.lockstep import Meter
-from conxp.engine.oracle import Oracle, Oracles, by_family
+from conxp.engine.oracle import Oracle, Oracles, by_family, require_one_each
 from conxp.engine.plan import Clock, Plan
 from conxp.engine.results import KINDS, PROVED, TESTED, Kind, Result
 from conxp.engine.table import Table
 from conxp.enumeration import explain_all
 from conxp.enumeration.dispatch import closed_form_of, decider_of, general_engine
-from conxp.enumeration.earlier import any_assumed, require_one_each
+from conxp.enumeration.earlier import any_assumed
 from conxp.errors import ConxpError, require_count
 from conxp.queries.monotonicity import STARTS, Monotonicity, monotonicity
 from conxp.queries.relaxation import EXPLANATIONS, Rate, relaxation_rate

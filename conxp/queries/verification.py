@@ -8,10 +8,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from conxp.encodings.network import Networks, networks_of
-from conxp.engine.oracle import Oracles, by_family
+from conxp.engine.oracle import Oracles, by_family, require_one_each
 from conxp.engine.plan import Clock
 from conxp.engine.results import KINDS, Kind, Result
-from conxp.enumeration.earlier import require_one_each
 from conxp.errors import ConxpError, require_count
 from conxp.queries.referees import NO, UNSURE, YES, Referee, by_z3, referees
 
