@@ -26,7 +26,7 @@ _HOMES = {
     "explain_all": "enumeration",
     "explain_model": "pipeline.explain",
     "export_csv": "pipeline.tables",
-    "head_oracles": "oracles.heads",
+    "head_oracles": "oracles.arguments",
     "iter_explanations": "enumeration",
     "load_run": "pipeline.storage",
     "monotone": "enumeration",

@@ -109,7 +109,7 @@ def _on_cpu(oracles: Any) -> Oracles:
     """A forked process cannot use CUDA, where a run's oracles are built if there is a GPU."""
     if str(getattr(oracles, "device", "cpu")) == "cpu":
         return oracles
-    from conxp.oracles.heads import head_oracles
+    from conxp.oracles.arguments import head_oracles
 
     parts = oracles.embeddings, range(oracles.n), oracles.head, oracles.eraser
     return head_oracles(*parts, predictions=oracles.predictions, device="cpu")
@@ -118,7 +118,7 @@ def _on_cpu(oracles: Any) -> Oracles:
 def _of_head(
     name: str, sample: np.ndarray, rows: Any, concepts: np.ndarray, head: Any, images: int, eraser: str
 ) -> Workload:
-    from conxp.oracles.heads import head_oracles
+    from conxp.oracles.arguments import head_oracles
 
     oracles = head_oracles(sample[rows], concepts, head, eraser, train=sample, device="cpu")
     return _sample(Workload(name, oracles, np.sign(sample[rows] @ concepts.T).astype(np.int8)), images)

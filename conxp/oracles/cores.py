@@ -1,6 +1,8 @@
 """A kernel that releases the GIL, over a batch's rows on every core.
 
 Numba's own parallel loops can abort the process when two threads use them at once, or after a fork.
+These kernels stand in for torch operations, so they take its number of threads and mind no clock, unlike
+those that `closed_form.threads` runs.
 """
 
 from collections.abc import Callable

@@ -70,7 +70,7 @@ def share_removed(subject: Subject, vocabulary: Concepts, settings: Settings) ->
 def build_oracles(
     subject: Subject, vocabulary: Concepts, rows: np.ndarray, settings: Settings
 ) -> HeadOracles:
-    from conxp.oracles.heads import head_oracles
+    from conxp.oracles.arguments import head_oracles
 
     # Oracles travel to a cluster with their tensors, and its workers may have no GPU.
     device = subject.device or (None if cluster.current() is None else "cpu")
