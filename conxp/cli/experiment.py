@@ -26,7 +26,7 @@ def command(
     ] = None,
     relevance: Annotated[
         list[str] | None,
-        Option(metavar="CSV", help="Columns concept, relevant and behavior, for RQ4." + EACH),
+        Option(metavar="FILE", help="For plausibility: a CSV of concept, relevant, behavior." + EACH),
     ] = None,
     clip: shared.Clip = None,
     images: Annotated[int, Option(metavar="N", help="Images of a behaviour, with our defaults.")] = 700,

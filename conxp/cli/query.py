@@ -35,7 +35,7 @@ def command(
     ] = None,
     delta: Annotated[float | None, Option(metavar="P", help="For probable. Default: 0.95.")] = None,
     samples: Annotated[int | None, Option(metavar="N", help="For probable. Default: 8192.")] = None,
-    seed: Annotated[int | None, Option(metavar="N", help="For probable.")] = None,
+    seed: Annotated[int | None, Option(metavar="N", help="For probable. Default: 0.")] = None,
     time_limit: Annotated[float, Option(min=0, metavar="S", help="Seconds for each search.")] = 30,
     json: options.Json = False,
 ) -> None:

@@ -26,7 +26,8 @@ def command(
     reference: shared.Reference = None,
     classes: shared.Classes = None,
     tags: Annotated[
-        str | None, Option(metavar="CSV", help="Columns path and concept. Default: CLIP tags the images.")
+        str | None,
+        Option(metavar="FILE", help="A CSV with the columns path, concept. Default: CLIP tags the images."),
     ] = None,
     concepts: Annotated[str | None, Option(metavar=shared.LIST, help="Check exactly these words.")] = None,
     size: Annotated[int | None, Option(metavar="N", help="Check the first N selected words.")] = None,
