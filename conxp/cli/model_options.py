@@ -56,7 +56,7 @@ Templates = Annotated[str | None, Option(metavar="FILE|TEXT", help="Captions for
 Clip = Annotated[
     str | None, Option(metavar="NAME", help="The open_clip model that gives words their meaning.")
 ]
-Device = Annotated[str | None, Option(metavar="NAME", help="For embedding. Default: a GPU if any.")]
+Device = Annotated[str | None, Option(metavar="NAME", help="Where torch computes. Default: a GPU if any.")]
 Order = Annotated[
     str | None, Option(metavar="forward|strength|frequency", help="How words are ordered. Default: forward.")
 ]

@@ -20,6 +20,9 @@ from conxp.oracles.logits import Head
 if TYPE_CHECKING:
     pass
 
+SMALL_PAIRS = 1_000_000
+"""Threads gain nothing on a batch that quick, or on Ortho's set-up for so few images times concepts."""
+
 
 def head_oracles(
     embeddings: Any,

@@ -28,8 +28,6 @@ ROUNDING = 2.0**-46
 CPU_BATCH_BYTES = 1 << 23
 """About a cache's worth: larger batches are slower."""
 SMALL_SECONDS = 0.005
-SMALL_PAIRS = 1_000_000
-"""Threads gain nothing on a batch that quick, or on Ortho's set-up for so few images times concepts."""
 
 
 class HeadOracles(Oracles):
