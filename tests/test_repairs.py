@@ -17,6 +17,7 @@ from conxp.analysis import optimisation
 from conxp.analysis.optimisation import most_changing, smallest_sufficient
 from conxp.pipeline.halves import explain_halves, explain_mixture
 from conxp.pipeline.holdout import hold_out
+from conxp.pipeline.selection import order_pool
 from conxp.vision.alignment import fit_ridge
 
 families = st.one_of(linear_families(7, images=12), relu_families(6, images=8))
@@ -167,6 +168,22 @@ def test_specificity_counts_the_same_explanation_outside(run):
     ]
     assert frame["covered_outside"].tolist() == expected and max(expected) > 0
     assert set(frame["images_outside"]) == {len(outside)}
+
+
+def test_specificity_and_mixtures_can_share_the_words_of_the_halves():
+    run = made_up_run(exact=False, size=4)
+    features = run.subject.features.copy()
+    features[hold_out(run).held, 5:] *= 9  # these images sway the run's words, but not those of the halves
+    run = replace(run, subject=replace(run.subject, features=features))
+    run = replace(run, order=order_pool(run.subject, run.pool, run.settings))
+    run = replace(run, behaviors=tuple(map(run.explain, run.behaviors)))
+    analysis = conxp.analyze(run, "cat", "dog")
+    of_halves = set(explain_halves(analysis.holdout, analysis.behavior)[0].words)
+    for held_out in False, True:
+        tables = analysis.tables(held_out=held_out)
+        for name in "specificity", "mixed_coverage":
+            used = {word[:-3] for each in tables[name]["explanation"] for word in each.split(", ")}
+            assert used and (used <= of_halves) == held_out
 
 
 def test_a_behaviour_may_be_a_predicate_a_mask_or_an_unexplained_cell(run):

@@ -43,6 +43,12 @@ def command(
         str | None, Option(metavar="URL", help="Or ask a language model at this OpenAI-compatible address.")
     ] = None,
     llm_model: Annotated[str | None, Option(metavar="NAME", help="That model's name.")] = None,
+    held_out: Annotated[
+        bool,
+        Option(
+            "--held-out", help="Specificity and mixed coverage in words chosen without the held-out half."
+        ),
+    ] = False,
     edits: Annotated[
         Path | None, Option(metavar="DIR", help="Edited copies of the images, to compare with the top CXp.")
     ] = None,
@@ -62,7 +68,7 @@ def command(
     labels = conxp.LanguageModel(llm, llm_model) if llm else relevance
     analysis = conxp.analyze(conxp.load_run(run, images=images), label, predicted)
     edited = [analysis.pixel_edits(edits, model=model, preprocess=preprocess)] if edits else []
-    tables = analysis.tables(labels) | {frame.attrs["metric"]: frame for frame in edited}
+    tables = analysis.tables(labels, held_out=held_out) | {frame.attrs["metric"]: frame for frame in edited}
 
     terminal, behavior = console(), analysis.behavior
     about = (

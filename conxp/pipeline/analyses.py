@@ -24,7 +24,7 @@ from conxp.pipeline.halves import explain_halves, explain_mixture
 from conxp.pipeline.holdout import Holdout, hold_out
 from conxp.pipeline.repairs import Repair, Repairer, is_mistake
 from conxp.pipeline.run import ExplainedBehavior, Rows, Run
-from conxp.pipeline.specificity import Outside
+from conxp.pipeline.specificity import specificity_table
 from conxp.pipeline.threads import background, light_work
 from conxp.vision.progress import note, printable
 from conxp.vision.textfiles import fold
@@ -101,8 +101,11 @@ class Analysis:
         """For a cell of the confusion matrix, or a behaviour of the run, this is the report's split."""
         return hold_out(self.run, self.behavior)
 
-    def tables(self, relevance: Labels | None = None) -> dict[str, DataFrame]:
-        """Every table that applies, by name. The mixture is of this behaviour and the run's next one."""
+    def tables(self, relevance: Labels | None = None, *, held_out: bool = False) -> dict[str, DataFrame]:
+        """Every table that applies, by name. The mixture is of this behaviour and the run's next one.
+
+        held_out: specificity and mixed coverage use the words of the halves and the repairs.
+        """
         frames = []
         if relevance is not None:  # first, so that a bad file is refused at once
             labels = self._relevance(relevance)
@@ -113,11 +116,11 @@ class Analysis:
         place = behaviors.index(self.behavior) + 1 if self.behavior in behaviors else 0
         others = [b for b in behaviors[place:] + behaviors[:place] if b is not self.behavior][:1]
         steps: list[Callable[[], DataFrame]] = [
-            self.specificity,
+            lambda: self.specificity(held_out=held_out),
             lambda: self.most_changing(time_limit=SECONDS),
             lambda: self.smallest_sufficient(time_limit=SECONDS),
             self.generalizability,
-            *[lambda: self.mixed_coverage(others, RANKED)] * len(others),
+            *[lambda: self.mixed_coverage(others, RANKED, held_out=held_out)] * len(others),
             *[self.repairs] * is_mistake(self.run, self.behavior),
         ]
         with light_work(self.run.subject.head), background() as pool:
@@ -162,36 +165,26 @@ class Analysis:
         )
 
     def mixed_coverage(
-        self, others: Behavior | Sequence[Behavior | Rows], top: int | None = None
+        self, others: Behavior | Sequence[Behavior | Rows], top: int | None = None, *, held_out: bool = False
     ) -> DataFrame:
         """On the union of this behaviour and `others`, explained in one vocabulary."""
         others = [others] if isinstance(others, Behavior) else others
         behaviors = [self.behavior, *map(self.run.behavior_of, others)]
-        return metrics.mixed_coverage(*explain_mixture(self.run, behaviors), top)
+        if held_out:
+            mixture = explain_mixture(self.holdout.run, behaviors, self.holdout.vocabulary(self.behavior))
+        else:
+            mixture = explain_mixture(self.run, behaviors)
+        return metrics.mixed_coverage(*mixture, top)
 
-    def specificity(self, sample: int | None = None) -> DataFrame:
+    def specificity(self, sample: int | None = None, *, held_out: bool = False) -> DataFrame:
         """The top explanations' coverage, beside how often they hold on up to `sample` other images."""
         if sample is not None:
             require_count("sample", sample)
-        findings = self.behavior.axps + self.behavior.cxps
-        rows = (
-            (
-                f.kind,
-                str(f),
-                f.guarantee,
-                f.covered,
-                f.images,
-                f.coverage,
-                count,
-                of,
-                count / of if of else np.nan,
-            )
-            for f, (count, of) in zip(
-                findings, Outside(self.run).counts(self.behavior, findings, sample), strict=True
-            )
-        )
-        inside = "kind", "explanation", "guarantee", "covered", "images", "coverage"
-        return table("specificity", (*inside, "covered_outside", "images_outside", "coverage_outside"), rows)
+        if not held_out:
+            return specificity_table(self.run, self.behavior, sample)
+        run = self.holdout.run
+        behavior = run.explain(self.behavior, self.holdout.vocabulary(self.behavior))
+        return specificity_table(run, behavior, sample)
 
     def smallest_sufficient(self, *shares: float, time_limit: float | None = 3) -> DataFrame:
         """For each share of the images (by default 0.8), with `time_limit` seconds of CP-SAT for each."""

@@ -60,9 +60,8 @@ def explain_halves(
 ) -> tuple[Listed, Listed]:
     """Each half on its own, in words that were chosen without the second. `most` caps a half's images."""
     run, random = _with_settings(holdout.run, changes), np.random.default_rng(holdout.run.settings.seed)
-    halves = holdout.halves(behavior)
-    vocabulary = run.select_vocabulary(halves[0])
-    samples = (np.sort(random.permutation(half.rows)[:most]) for half in halves)
+    vocabulary = replace(holdout, run=run).vocabulary(behavior)
+    samples = (np.sort(random.permutation(half.rows)[:most]) for half in holdout.halves(behavior))
     first, second = (
         _listed(run, rows, vocabulary, _explain(run, rows, vocabulary, saturated)) for rows in samples
     )
@@ -70,13 +69,14 @@ def explain_halves(
 
 
 def explain_mixture(
-    run: Run, behaviors: Sequence[Behavior], **changes: Any
+    run: Run, behaviors: Sequence[Behavior], vocabulary: np.ndarray | None = None
 ) -> tuple[Listed, list[tuple[str, np.ndarray]]]:
     """The union in one vocabulary, and each behaviour's name and mask, as `mixed_coverage` takes them."""
-    run, rows = _with_settings(run, changes), np.unique(np.concatenate([each.rows for each in behaviors]))
-    vocabulary, found = run.select_vocabulary(rows), dict[int, Result]()
+    rows, found = np.unique(np.concatenate([each.rows for each in behaviors])), dict[int, Result]()
+    if vocabulary is None:
+        vocabulary = run.select_vocabulary(rows)
     # Unless the method saturates, an image's results do not depend on its company, so the run's own serve.
-    for own in run.behaviors * (not changes and run.settings.method != "xpsatenum"):
+    for own in run.behaviors * (run.settings.method != "xpsatenum"):
         if np.array_equal(own.vocabulary, vocabulary):
             found.update(zip(own.rows.tolist(), own.results, strict=True))
     if new := [row for row in rows.tolist() if row not in found]:

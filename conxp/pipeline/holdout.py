@@ -37,6 +37,10 @@ class Holdout:
         )
         return seen, unseen
 
+    def vocabulary(self, behavior: Behavior) -> np.ndarray:
+        """The behaviour's words, chosen without the held images."""
+        return self.run.select_vocabulary(self.halves(behavior)[0])
+
 
 def hold_out(run: Run, *behaviors: Behavior) -> Holdout:
     """Halves each cell of the confusion matrix, each of the run's behaviours and each of `behaviors`.

@@ -115,7 +115,7 @@ class Repairer:
             raise ConxpError(
                 f"A repair is for labelled images that are all classified wrongly, unlike {behavior.name!r}."
             )
-        vocabulary = run.select_vocabulary(self.holdout.halves(behavior)[0])
+        vocabulary = self.holdout.vocabulary(behavior)
         rows = np.union1d(self.judged, behavior.rows)
         truth, right = self.truth(vocabulary, rows), (subject.labels == subject.predictions)[rows]
         inside, held = np.isin(rows, behavior.rows), self.holdout.held[rows]

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from conxp.analysis.coverage import Finding, coverage
+from conxp.analysis.frames import table
 from conxp.engine import masks
 from conxp.engine.plan import MAX_TABLE
 from conxp.engine.results import KINDS
@@ -15,6 +16,8 @@ from conxp.pipeline.erasure import has_closed_form
 from conxp.pipeline.run import ExplainedBehavior, Run
 
 if TYPE_CHECKING:
+    from pandas import DataFrame
+
     from conxp.oracles.heads import HeadOracles
 
 SAMPLES = {"closed-form": 2000, "table": 300, "assumed": 300, "search": 40}
@@ -72,3 +75,13 @@ class Outside:
             self._last = key, run.oracles(behavior, rows)
         found = holds(run, self._last[1], run.signs(behavior, rows), findings)[~np.isin(rows, behavior.rows)]
         return [Elsewhere(count, len(found)) for count in found.sum(0).tolist()]
+
+
+def specificity_table(run: Run, behavior: ExplainedBehavior, sample: int | None) -> DataFrame:
+    findings = behavior.axps + behavior.cxps
+    rows = (
+        (f.kind, str(f), f.guarantee, f.covered, f.images, f.coverage, count, of, count / (of or np.nan))
+        for f, (count, of) in zip(findings, Outside(run).counts(behavior, findings, sample), strict=True)
+    )
+    inside = "kind", "explanation", "guarantee", "covered", "images", "coverage"
+    return table("specificity", (*inside, "covered_outside", "images_outside", "coverage_outside"), rows)
