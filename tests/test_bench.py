@@ -5,6 +5,7 @@ import subprocess
 import sys
 import time
 from itertools import combinations
+from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
@@ -14,7 +15,7 @@ from pysat.examples.genhard import PHP
 
 import conxp
 from conxp.bench import baselines, harness, log, trial
-from conxp.bench.blackbox import Budget
+from conxp.bench.blackbox import BlackBox, Budget
 from conxp.bench.contenders import BUILT_IN
 from conxp.bench.dimacs import read_dimacs
 from conxp.bench.workloads import load_workload
@@ -358,3 +359,9 @@ def test_bad_input(tmp_path):
     ]:
         with pytest.raises(conxp.ConxpError, match=message):
             conxp.benchmark(workload, **options)
+
+
+def test_a_contender_can_refute_a_set_on_its_oracle(formula):
+    oracle = BlackBox(read_dimacs(Path(formula)))[0]
+    assert conxp.refute(oracle, [0, 1]) is None
+    assert conxp.refute(oracle, [0, 2]).tolist() == [True, False, True, False, False]

@@ -6,6 +6,8 @@ from truth import brute_force, linear_head, listed
 
 import conxp
 from conxp.engine import saturation
+from conxp.engine.general import Engine
+from conxp.engine.plan import Clock, Plan
 
 
 def linear_family():
@@ -78,3 +80,27 @@ def test_ctrl_c_between_enumeration_and_saturation_keeps_the_results(monkeypatch
     results = conxp.explain_all(family, "xpsatenum", limit=10)
     assert list(map(listed, results)) == list(map(listed, conxp.explain_all(family, limit=10)))
     assert {result.stopped for result in results} == {"interrupt"}
+
+
+def test_a_stop_during_saturation_leaves_complete_results_complete():
+    armed = []
+
+    def head(embeddings):
+        if armed:
+            raise KeyboardInterrupt
+        return embeddings[:, :3]
+
+    family = conxp.head_oracles(np.tile([3.0, 2, 1, 1], (12, 1)), np.eye(4), head)
+    options = {"assume_monotone": True, "engine": "solver"}
+    results = conxp.explain_all(family[:6], limit=1, **options) + conxp.explain_all(family[6:], **options)
+    assert [result.complete for result in results] == [False] * 6 + [True] * 6
+    pool = saturation.pool_of(results)
+    armed.append(True)
+    after = Engine(family, Plan(assume_monotone=True), Clock()).saturate(np.arange(12), results, pool)
+    assert [result.stopped for result in after] == ["interrupt"] * 6 + [None] * 6
+
+
+def test_xpsatenum_refuses_unlike_oracles_before_it_asks_them_anything():
+    oracles = [conxp.FunctionOracle(lambda masks: 1 / 0, n) for n in (2, 3)]
+    with pytest.raises(conxp.ConxpError, match="same concepts"):
+        conxp.explain_all(oracles, "xpsatenum")

@@ -63,6 +63,10 @@ class Checks:
         """A subset that is certain, or assumed, to contain a CXp."""
         return erasable if (yield from self.flips(erasable)) else None
 
+    def refute(self, erasable: int) -> Task[int | None]:
+        """The best attempt at a flip within these, which here takes no more than the quick look."""
+        return self.flip_within(erasable)
+
     def suffices(self, kept: int) -> Task[bool]:
         return not (yield from self.flips(self.everything ^ kept))
 

@@ -112,7 +112,7 @@ class Engine:
         calls, batches = meter.calls[rows].tolist(), meter.batches[rows].tolist()
         per_call = (time.perf_counter() - started) / max(sum(calls), 1)
         return [
-            (results.get(index) or replace(before or nothing, stopped=self.clock.stopped)).costing(
+            (results.get(index) or (before or nothing).cut_short(self.clock.stopped)).costing(
                 before, calls[index], batches[index], per_call * calls[index]
             )
             for index, before in enumerate(earlier)
@@ -144,12 +144,11 @@ class Engine:
     def flips_within(self, rows: np.ndarray, erasable: np.ndarray) -> list[int | None]:
         """For each row and set, an erasure within the set that flips, if the search finds one."""
         flips: list[int | None] = [None] * len(rows)
-        shared: dict[int, SearchingChecks] = {}
+        shared: dict[int, Checks] = {}
 
         def task(index: int, row: int) -> Task[None]:
             if row not in shared:
                 checks = self.checks(row, Findings(self.oracles.n), MAX_TABLE)
-                assert isinstance(checks, SearchingChecks)
                 yield from checks.prepare()
                 shared.setdefault(row, checks)
             flips[index] = yield from shared[row].refute(masks.to_int(erasable[index]))

@@ -139,6 +139,10 @@ class Result:
             )
         return replace(self, calls=calls, batches=batches, seconds=seconds)
 
+    def cut_short(self, stopped: Stop | None) -> Result:
+        """After a stop that came before its turn. A complete result had nothing to wait for."""
+        return self if self.complete else replace(self, stopped=stopped)
+
     def of(self, kind: Kind) -> Explanations:
         return self.axps if kind == "axp" else self.cxps
 

@@ -149,6 +149,11 @@ def _explain_by_table(
     ]
 
 
+def require_same_concepts(groups: Groups) -> None:
+    if len({family.n for family, _, _ in groups}) > 1:
+        raise ConxpError("Saturation needs the same concepts for every oracle, but their numbers differ.")
+
+
 def saturate_groups(
     groups: Groups,
     results: Sequence[Result],
@@ -158,8 +163,6 @@ def saturate_groups(
     table: bool,
     pool: saturation.Pool | None = None,
 ) -> list[Result]:
-    if len({family.n for family, _, _ in groups}) > 1:
-        raise ConxpError("Saturation needs the same concepts for every oracle, but their numbers differ.")
     saturated: dict[int, Result] = {}
     with clock:
         pool = pool or saturation.pool_of(results, clock)
@@ -177,6 +180,6 @@ def saturate_groups(
                 grown = general_engine(decider, plan, clock).saturate(rows, earlier, pool)
             saturated.update(zip(positions.tolist(), grown, strict=True))
     return [
-        saturated.get(position) or (result if result.complete else replace(result, stopped=clock.stopped))
+        saturated.get(position) or result.cut_short(clock.stopped)
         for position, result in enumerate(results)
     ]

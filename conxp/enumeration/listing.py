@@ -21,6 +21,7 @@ from conxp.enumeration.dispatch import (
     explain_rows,
     general_engine,
     plan_of,
+    require_same_concepts,
     saturate_groups,
 )
 from conxp.enumeration.earlier import any_assumed, believed, check_results, check_resumable
@@ -76,6 +77,8 @@ def explain_all(
     )  # fmt: skip
     engine = engine_choice(engine, strategy, plan)
     groups = by_family(oracles)
+    if method == "xpsatenum":
+        require_same_concepts(groups)
     if resume is not None:
         check_resumable(groups, resume, plan)
     if client is not None and groups:
@@ -166,10 +169,11 @@ def saturate(
 ) -> list[Result]:
     """Try every explanation found for any oracle on all the others, and add what it shrinks to.
 
-    Monotonicity is by default assumed exactly where the results already assume it.
+    By default, monotonicity is assumed if any of the results holds an `assumed` explanation.
     """
     clock, groups = Clock(time_limit), by_family(oracles)
     check_results(groups, results)
+    require_same_concepts(groups)
     if assume_monotone is False and any_assumed(results):
         # They become mere candidates, to be checked like any other image's.
         pool = saturation.pool_of(results)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -44,8 +44,6 @@ def explain_remotely(
     with cluster.using(client) as connected:
         results = _run(connected, _Stage(plan, engine, table), groups, earlier, clock)
         if plan.method == "xpsatenum" and results and not clock.stopped:
-            if len({family.n for family, _, _ in groups}) > 1:  # it refuses
-                return saturate_groups(groups, results, plan, clock, engine, table)
             stage = _Stage(plan, engine, table, saturation.pool_of(results))
             results = _run(connected, stage, groups, results, clock)
     return results
@@ -74,8 +72,8 @@ def _run(
                 family.tables.update({rows[index]: table for index, table in tables.items()})
     for family, _, unfinished in groups:
         for position in set(unfinished.tolist()) - set(results):
-            before = earlier[position] or Result.empty(family.n, None, "solver")
-            results[position] = replace(before, stopped=clock.stopped)
+            before = earlier[position] or Result.empty(family.n, clock.stopped, "solver")
+            results[position] = before.cut_short(clock.stopped)
     return [results[position] for position in range(len(earlier))]
 
 
