@@ -217,3 +217,10 @@ found = conxp.verify(oracles, [claims], z3=None)
 assert found.by_z3 == 4 and found.false >= 2
 """
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+def test_the_monotone_question_passes_the_papers_test_in_full():
+    head = linear_head(np.array([[1.0, 1, 0, 0], [0, 0, 0, 0]]), np.array([0, 0.5]))
+    question = conxp.monotone(conxp.head_oracles(np.ones((6, 4)), np.eye(4), head))
+    report = conxp.audit(question, conxp.explain_all(question, assume_monotone=True))
+    assert [(rate.value, rate.explanations) for rate in report.rates.values()] == [(1, 2), (1, 1)]

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
+from conxp.engine.general import Engine
 from conxp.engine.oracle import Oracles
+from conxp.engine.plan import Clock, Plan
 from conxp.engine.results import Kind
 from conxp.enumeration import is_explanation
 
@@ -79,13 +80,12 @@ def _images(
             rng.permutation(np.flatnonzero(of)).tolist() for of in is_explanation(oracles, sets, kind).T
         )
         return
-    everyone = np.arange(len(oracles))
+    everyone, engine = np.arange(len(oracles)), Engine(oracles, Plan(assume_monotone=True), Clock())
     weak = oracles.kept_grid(everyone, sets) if kind == "axp" else ~oracles.kept_grid(everyone, ~sets)
     for members, passed in zip(sets, weak.T, strict=True):
         order, size = rng.permutation(np.flatnonzero(passed)), IMAGES_AT_ONCE
         found: list[int] = []
         while len(order) and len(found) < wanted:
             rows, order, size = order[:size], order[size:], 2 * size
-            some: Any = oracles if len(oracles) == 1 else oracles.take(rows)
-            found += rows[is_explanation(some, members[None], kind, True)[:, 0] > 0].tolist()
+            found += rows[engine.judge(rows, kind, members[None])[:, 0] > 0].tolist()
         yield found
