@@ -58,12 +58,8 @@ def test_every_solver_decides_as_brute_force_does(oracle, seed):
     exported = z3.Solver()
     exported.from_string(conxp.to_smtlib(oracle, np.flatnonzero(~erasable)))
     assert (exported.check() == z3.sat) == truth
-    verdicts = (
-        cpsat.decide(network, erasable),
-        Z3Question(network).decide(erasable),
-        bounds.decide(network, erasable)[0],
-    )
-    for verdict in verdicts:
+    assert Z3Question(network).can_flip(erasable) == truth
+    for verdict in cpsat.decide(network, erasable), bounds.decide(network, erasable)[0]:
         assert verdict.safe != truth
         assert verdict.safe or not ((verdict.flip & ~erasable).any() or oracle(~verdict.flip[None])[0])
 

@@ -9,6 +9,7 @@ from sklearn.linear_model import Lasso
 
 from conxp.errors import ConxpError
 from conxp.oracles import lasso
+from conxp.oracles.arguments import head_oracles
 from conxp.oracles.leace import Leace
 from conxp.oracles.splice import Splice
 from conxp.oracles.subset_solve import solve_by_lapack, solve_subsets
@@ -149,6 +150,8 @@ def test_leace_names_what_it_cannot_use():
         Leace(concepts, train[:4])
     with pytest.raises(ConxpError, match="'e' is constant or a combination"):
         Leace(torch.cat([concepts, concepts[:1] - concepts[2:3]]), train, words="abcde")
+    with pytest.raises(ConxpError, match="'b' is constant or a combination"):
+        head_oracles(train, concepts[[0, 0]], torch.nn.Linear(8, 2), "leace", words="ab")
     with pytest.raises(ConxpError, match="concept 0 is constant"):
         Leace(concepts, torch.ones(30, 8))
     with pytest.raises(ConxpError, match="rows of 8 features"):

@@ -11,6 +11,7 @@ from matplotlib.ticker import NullFormatter, PercentFormatter
 from conxp.bench.table import ending, number
 from conxp.oracles import ERASERS
 from conxp.report.plots import png
+from conxp.wording import KIND_NAMES
 
 if TYPE_CHECKING:
     from pandas import DataFrame
@@ -95,7 +96,7 @@ def experiment_plot(cells: DataFrame) -> bytes:
             places = part.eraser.map(ERASERS.index) + shift + (0.07 if kind == "cxp" else -0.07)
             marker = "o" if kind == "axp" else "x"
             axes.plot(
-                places, part[column], marker, color=colour, alpha=0.7, label=f"{way}, {kind[0].upper()}Xps"
+                places, part[column], marker, color=colour, alpha=0.7, label=f"{way}, {KIND_NAMES[kind]}s"
             )
         axes.set_xticks(range(len(ERASERS)), ERASERS)
         axes.set_title(title, size=11)

@@ -13,7 +13,6 @@ import numpy as np
 import z3
 
 from conxp.encodings.network import Network
-from conxp.engine.tested import Verdict
 
 
 def smtlib(network: Network, kept: Iterable[int] = ()) -> str:
@@ -84,17 +83,10 @@ class Z3Question:
         self.solver = z3.SimpleSolver()
         self.solver.set("ctrl_c", False)  # or Z3 would swallow it
         self.solver.from_string(smtlib(network))
-        self.erase = [z3.Bool(f"erase{j}") for j in range(network.n)]
-        self.keep = [z3.Not(erase) for erase in self.erase]
+        self.keep = [z3.Not(z3.Bool(f"erase{j}")) for j in range(network.n)]
 
     def can_flip(self, erasable: np.ndarray, seconds: float = math.inf) -> bool | None:
         """None if time ran out."""
         self.solver.set("timeout", max(1, int(min(1000 * seconds, 2**32 - 1))))
         answer = self.solver.check([self.keep[j] for j in np.flatnonzero(~erasable)])
         return None if answer == z3.unknown else answer == z3.sat
-
-    def decide(self, erasable: np.ndarray, seconds: float = math.inf) -> Verdict:
-        if not (answer := self.can_flip(erasable, seconds)):
-            return Verdict(safe=answer is False)
-        model = self.solver.model()
-        return Verdict(flip=np.array([z3.is_true(model.eval(erase, True)) for erase in self.erase], bool))

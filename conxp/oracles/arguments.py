@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence, Sized
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import torch
@@ -17,11 +17,8 @@ from conxp.oracles.erasers import DirectionEraser, Eraser, Ortho
 from conxp.oracles.heads import HeadOracles
 from conxp.oracles.logits import Head
 
-if TYPE_CHECKING:
-    pass
-
 SMALL_PAIRS = 1_000_000
-"""Threads gain nothing on a batch that quick, or on Ortho's set-up for so few images times concepts."""
+"""Threads gain nothing on Ortho's set-up for so few images times concepts."""
 
 
 def head_oracles(
@@ -85,7 +82,7 @@ def _named_eraser(name: str, concepts: Tensor, train: Tensor, words: Sequence[st
     if name == "leace":
         from conxp.oracles.leace import Leace
 
-        return Leace(concepts, train)
+        return Leace(concepts, train, words)
     return Ortho(concepts, words=words)
 
 

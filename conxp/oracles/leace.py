@@ -26,8 +26,8 @@ SOLVE_CELLS = {"cpu": 1 << 20, "cuda": 1 << 26}  # matrix entries per batched so
 class Leace(DirectionEraser):
     """The least change after which no linear classifier can read the erased concepts, on the sample `train`.
 
-    The concepts' labels are their strengths `(train - center) @ concepts.T`, or `labels` [len(train), n]
-    where given, which may be binary. Only covariances matter, so `center` changes nothing.
+    The concepts' labels are their strengths `train @ concepts.T`, or `labels` [len(train), n] where
+    given, which may be binary. Only covariances matter, so the strengths need no centring.
     `Cov(x)` is concept_erasure's shrunk estimate, which is invertible with fewer images than features too.
     """
 
@@ -37,7 +37,6 @@ class Leace(DirectionEraser):
         self,
         concepts: Tensor,
         train: Tensor,
-        center: Tensor | None = None,
         words: Sequence[str] | None = None,
         *,
         labels: Tensor | None = None,
