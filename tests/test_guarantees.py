@@ -111,3 +111,13 @@ def test_assumed_results_become_proved_only_by_being_checked():
         assert all(found <= true for found, true in zip(listed(result), brute_force(oracle), strict=True))
     with pytest.raises(conxp.ConxpError, match="assume_monotone=True"):
         conxp.explain_all(family, resume=assumed)
+
+
+@pytest.mark.parametrize("hidden", [(3, 4, 5, 6, 7), (3, 5, 7, 9, 11), (4, 5, 8, 9, 10)])
+def test_naive_proves_no_superset_of_what_a_false_axp_hid(hidden):
+    """{0} survives the search, so no pair with it is tried. Proving {1, 2} then finds the needle."""
+    secret = ~np.isin(np.arange(12), hidden)
+    oracle = conxp.FunctionOracle(lambda m: (m[:, 0] | m[:, 1] & m[:, 2]) & ~(m == secret).all(1), 12)
+    result = conxp.explain(oracle, "naive", depth=3, table=False)
+    assert listed(result)[0] == {(0, j) for j in hidden} | {(1, 2, j) for j in hidden}
+    assert {axp.guarantee for axp in result.axps} == {"proved"}

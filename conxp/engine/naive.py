@@ -64,15 +64,16 @@ def naive(checks: Checks, clock: Clock, block: int) -> Task[Stop | None]:
                     found.observe(cxp)
                 found.add("cxp", cxp, checks.code)
 
-    while True:
+    size = 0
+    while size in sizes:
         found.unsettled.clear()
-        for size in sizes:
-            for sets in _level(n, size, list(found.axps), block, clock):
-                for axp in masks.to_ints(masks.pack(sets[(yield from lockstep.kept(sets))])):
-                    clock.check()
-                    if not isinstance(checks, SearchingChecks):
-                        found.add("axp", axp, checks.code)
-                    elif (yield from checks.survives(axp)):
-                        found.add("axp", axp, checks.cleared[checks.everything ^ axp])
-        if not found.unsettled:  # else a retraction has let supersets back in
-            return None if Map(found, checks.plan, clock).get("axp") is None else "depth"
+        for sets in _level(n, size, list(found.axps), block, clock):
+            for axp in masks.to_ints(masks.pack(sets[(yield from lockstep.kept(sets))])):
+                clock.check()
+                if not isinstance(checks, SearchingChecks):
+                    found.add("axp", axp, checks.code)
+                elif (yield from checks.survives(axp)):
+                    found.add("axp", axp, checks.cleared[checks.everything ^ axp])
+        # A retracted AXp kept its supersets from being tried. No longer set is minimal until they have been.
+        size = 0 if found.unsettled else size + 1
+    return None if Map(found, checks.plan, clock).get("axp") is None else "depth"
