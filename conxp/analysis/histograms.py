@@ -4,15 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from conxp.engine import masks
 from conxp.engine.results import Kind, Result
-
-if TYPE_CHECKING:
-    pass
 
 SIGN_MARKS = {1: "+", -1: "-", 0: "0"}
 

@@ -37,10 +37,8 @@ Eraser = Annotated[
 Seed = Annotated[int, Option(metavar="N", help="For every random choice.")]
 
 
-def listing(value: str | None) -> Path | list[str] | None:
+def listing(value: str) -> Path | list[str]:
     """A file with one item to a line, or the items themselves between commas."""
-    if value is None:
-        return None
     if _names_a_file(value):
         return Path(value)
     if len(items := re.split("[,;]", value)) == 1:
@@ -48,10 +46,8 @@ def listing(value: str | None) -> Path | list[str] | None:
     return items
 
 
-def captions(value: str | None) -> Path | list[str] | None:
+def captions(value: str) -> Path | list[str]:
     """A file with one template to a line, or a single template."""
-    if value is None:
-        return None
     return Path(value) if _names_a_file(value) else [value]
 
 

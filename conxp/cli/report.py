@@ -3,14 +3,11 @@
 from __future__ import annotations
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 from typer import Option
 
 from conxp.cli import options
-
-if TYPE_CHECKING:
-    pass
 
 
 def command(

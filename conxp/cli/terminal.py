@@ -4,16 +4,13 @@ from __future__ import annotations
 
 import json
 from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
 from conxp.vision.progress import printable
-
-if TYPE_CHECKING:
-    pass
 
 PIPED_WIDTH = 110
 

@@ -15,7 +15,7 @@ from conxp.analysis.histograms import SIGN_MARKS, signed_word
 from conxp.engine.oracle import Oracle, as_members
 from conxp.errors import ConxpError
 from conxp.pipeline.weights import Weights, read_weights
-from conxp.vision.classes import find_class, match_class
+from conxp.vision.classes import class_matcher, find_class
 from conxp.vision.files import user_path
 
 if TYPE_CHECKING:
@@ -44,9 +44,9 @@ class Case:
 
     def number(self, word: str) -> int:
         """A word may carry its sign, as printed."""
-        numbers = {word: j for j, word in enumerate(self.words)}
+        match = class_matcher({word: j for j, word in enumerate(self.words)})
         for spelling in word, *(word.removesuffix(f"({mark})") for mark in SIGN_MARKS.values()):
-            if (number := match_class(spelling.strip(), numbers)) is not None:
+            if (number := match(spelling.strip())) is not None:
                 return number
         close = difflib.get_close_matches(word.lower(), self.words, n=1)
         hint = f"Did you mean {close[0]!r}?" if close else f"It has: {', '.join(self.words[:64])}."

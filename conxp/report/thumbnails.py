@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
 import io
 from collections.abc import Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
@@ -13,7 +12,7 @@ import pyarrow.parquet as pq
 
 from conxp.errors import ConxpError
 from conxp.vision.images import ImageSet
-from conxp.vision.pictures import open_picture
+from conxp.vision.pictures import file_key, open_picture
 
 SIDE = 112
 MOST_BYTES = 5_000_000
@@ -39,7 +38,7 @@ def _thumbnail(images: ImageSet, row: int) -> bytes:
         item = images.item(row)
         if not isinstance(item, Path):
             picture = images.open(row).copy()
-        elif item.is_file() and hashlib.sha256(item.read_bytes()).digest() == images.keys[row]:
+        elif file_key(item) == images.keys[row]:
             picture = open_picture(item, at_least=SIDE)
         else:
             return b""

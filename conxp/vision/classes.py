@@ -67,12 +67,8 @@ def class_matcher(spellings: Mapping[str, int]) -> Callable[[str], int | None]:
     return lambda name: spellings.get(name, loosely.get(squeezed(name)))
 
 
-def match_class(name: str, spellings: Mapping[str, int]) -> int | None:
-    return class_matcher(spellings)(name)
-
-
 def find_class(name: str, spellings: Mapping[str, int]) -> int:
-    if (index := match_class(name, spellings)) is not None:
+    if (index := class_matcher(spellings)(name)) is not None:
         return index
     known = {index: spelling for spelling, index in spellings.items()}.values()
     by_fold = {fold(spelling): spelling for spelling in spellings}
