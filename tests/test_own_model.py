@@ -252,6 +252,10 @@ def test_images_all_alike_and_features_that_say_nothing_are_refused(explain, mod
         ({"classes": ["red", "BlueSky"]}, "3 outputs, but --classes names 2"),
         ({"prompts": ["a {}"]}, "needs none"),
         ({"map_back": "lstsq"}, "needs --paper"),
+        ({"confusions": -1}, "confusions must be a whole number"),
+        ({"top": None}, "top must be a whole number"),
+        ({"size": "auto"}, "size must be a whole number"),
+        ({"behaviors": {"some": [0]}, "label": "red"}, "takes no label"),
         ({"model": None, "probe": True, "preprocess": None}, "--probe needs a model of your own"),
         ({"preprocess": None, "features": np.ones((7, 160))}, "one row for each of the 135"),
         ({"preprocess": None, "features": np.full((135, 160), np.nan)}, "Row 0 of features holds NaN"),
@@ -309,6 +313,37 @@ def test_zero_shot_runs_take_new_images_too(explain, home):
     run = explain(None, preprocess=None, size=8, limit=5, behaviors={"one": [3]})
     later = conxp.explain_model(None, run.subject.images.item(3), from_run=run)
     assert list(later.behaviors[0].results[0].axps) == list(run.behaviors[0].results[0].axps)
+
+
+def test_a_damaged_file_among_new_images_is_named(explain, home, tmp_path, capsys):
+    run = explain(None, preprocess=None, size=8, behaviors={})
+    shutil.copy(home / "images" / "red" / "00.png", tmp_path)
+    (tmp_path / "cut.png").touch()
+    later = conxp.explain_model(None, tmp_path, from_run=run, limit=2, progress=True)
+    assert later.subject.images.names == ("00.png",)
+    assert "Files skipped: 1\n  cut.png: not an image" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("made", "asked", "message"),
+    [
+        ({"paper": True, "size": 8}, {}, "Make the run again without --paper"),
+        ({"concepts": WORDS}, {"size": 4}, "decides size"),
+        ({"size": 8}, {"size": 40}, "keeps only 24 words"),
+        ({"size": 8}, {"weights": "best.pt"}, "takes no --weights"),
+    ],
+)
+def test_what_a_saved_run_cannot_honour_is_refused(explain, made, asked, message):
+    run = replace(explain(None, preprocess=None, limit=2, correct=True, **made), behaviors=())
+    with pytest.raises(ConxpError, match=message):
+        conxp.explain_model(None, run.subject.images.item(3), from_run=run, **asked)
+
+
+def test_paper_mode_saves_a_relu_head(explain, batch, home, tmp_path):
+    options = {"layer": "2", "size": 8, "limit": 2, "correct": True, "report": False}
+    run = explain(trained("build", batch, home), paper=True, out=tmp_path, **options)
+    features = torch.tensor(run.subject.features).double()
+    assert torch.equal(conxp.load_run(tmp_path).subject.head(features), run.subject.head(features))
 
 
 def test_paper_mode_takes_the_round_trip_and_the_papers_images(explain, model, batch, tmp_path):
@@ -418,3 +453,19 @@ def test_the_sanity_command_says_where_its_tags_come_from(cli, tmp_path):
     result = json.loads(cli("sanity", "--tags", tmp_path / "tags.csv", "--json")[1])
     assert [(check["word"], check["round_trip"]) for check in result["checks"]["ours"]] == [("rust", 0)]
     assert result["medians"]["paper, learned"]["round_trip"] > 0
+
+
+def test_tags_are_read_before_any_image_is_embedded(explain, tmp_path, monkeypatch):
+    monkeypatch.setattr("conxp.pipeline.sanity.embed_inputs", None)
+    with pytest.raises(ConxpError, match=r"Cannot read .*absent\.csv"):
+        explain(function=conxp.check_erasure, tags=tmp_path / "absent.csv")
+
+
+def test_the_tags_of_a_damaged_image_are_skipped_with_it(explain, home, tmp_path):
+    images, tags = shutil.copytree(home / "images", tmp_path / "images"), tmp_path / "tags.csv"
+    rows = "path,concept\n" + "".join(f"red/{number:02}.png,rust\n" for number in range(45))
+    tags.write_text(rows)
+    whole = explain(images=images, function=conxp.check_erasure, tags=tags)
+    (images / "BlueSky" / "0.png").touch()
+    tags.write_text(rows + "BlueSky/0.png,rust\n")
+    assert explain(images=images, function=conxp.check_erasure, tags=tags) == whole

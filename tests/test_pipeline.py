@@ -225,6 +225,14 @@ def test_users_words_are_printed_as_text(cli, toy, tmp_path):
     assert "Files skipped: 1" in err and "\x1b" not in err
 
 
+def test_words_are_encoded_on_the_device_that_was_asked_for(toy, monkeypatch):
+    monkeypatch.setattr("torch.cuda.is_available", lambda: True)
+    run = conxp.explain_model(
+        *toy, templates=["a {}"], concepts=["pebble", "moss"], device="cpu", behaviors={}
+    )
+    assert run.pool.concepts.vectors.shape == (2, 48)
+
+
 def test_an_unlabelled_folder(cli, toy):
     _, out, _ = cli("--classes", "sea, grass", "--json", images=toy[1] / "red")
     behaviors = json.loads(out)["behaviors"]

@@ -12,7 +12,7 @@ import numpy as np
 import conxp
 from conxp import cluster
 from conxp.analysis.behaviors import CONFUSIONS, Behavior
-from conxp.errors import ConxpError
+from conxp.errors import ConxpError, require_count
 from conxp.pipeline.erasure import share_removed
 from conxp.pipeline.folders import require_writable
 from conxp.pipeline.new_images import with_new_images
@@ -59,10 +59,16 @@ def explain_model(
     client: a Dask `Client`, or a scheduler's address (`--scheduler`), to embed and enumerate on.
     options: of the model, `weights`, `layer`, `preprocess`, `probe` and `features` (whose head is then
         `model`); of the data, `reference`, `classes` and `names`; of CLIP, `clip`, `prompts` and `templates`;
-        `device`; and the fields of `Settings`, such as `eraser`, `limit` and `paper`.
+        `device`; and the fields of `Settings`, such as `eraser`, `limit` and `paper`. `top` is 10 here, where
+        the command prints 5.
     """
     changes = {field.name: options.pop(field.name) for field in fields(Settings) if field.name in options}
     settings, inputs = Settings.of(**changes), Inputs.of(model, images, **options)
+    require_count("confusions", confusions, 0)
+    if behaviors is not None and (label is not None or predicted is not None or correct or wrong):
+        raise ConxpError(
+            "`behaviors` gives the images itself, so it takes no label, predicted, correct or wrong."
+        )
     if out is not None:
         require_writable(user_path(out), overwrite)
     words = None if concepts is None else read_words(concepts)

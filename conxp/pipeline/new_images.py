@@ -11,7 +11,7 @@ import torch
 from conxp.errors import ConxpError
 from conxp.oracles.logits import Head
 from conxp.pipeline.own_model import Source, open_model
-from conxp.pipeline.preparation import Inputs
+from conxp.pipeline.preparation import Inputs, report_files
 from conxp.pipeline.run import Run
 from conxp.pipeline.subject import Subject, predict
 from conxp.vision.classes import find_class
@@ -30,18 +30,27 @@ def with_new_images(run: Run, inputs: Inputs, settings: dict[str, Any]) -> Run:
     """The run with these images in place of its own, and no behaviours yet."""
     old, source = run.subject, inputs.source
     if run.settings.paper:
-        raise ConxpError("A run made with --paper cannot take new images. Use one made without it.")
+        raise ConxpError(
+            "A run made with --paper does not keep the centre or the map that new images need. Make the run "
+            "again without --paper, or with these images among its own."
+        )
     fixed = {
         name: getattr(inputs, name) for name in ("reference", "classes", "names", "prompts", "templates")
     }
     fixed |= {"features": source.features} | {name: settings.get(name) or None for name in ("paper", "order")}
     fixed["clip"] = None if inputs.clip in (DEFAULT_CLIP, old.about["clip"]) else inputs.clip
+    fixed["size"] = settings.get("size") if run.pool.exact else None
     if given := [name for name, value in fixed.items() if value is not None]:
         raise ConxpError(f"The saved run decides {given[0]}, so --from does not take it.")
+    if (settings.get("size") or 0) > len(run.order):
+        raise ConxpError(
+            f"The saved run keeps only {len(run.order):,} words in order. Give a smaller --size."
+        )
 
     images = load_images(inputs.images)
     encoder, head = reopen_model(old, source, images)
     images, features = embed(images, encoder, device=inputs.device)
+    report_files(images)
     features = features if "source" in old.about else unit(features).astype(np.float32)
     outputs = tuple(find_class(name, old.spellings) for name in images.classes)
     subject = replace(
@@ -72,8 +81,8 @@ def reopen_model(old: Subject, given: Source, images: ImageSet) -> tuple[Encoder
 
 def _halves(old: Subject, given: Source, images: ImageSet) -> tuple[Encoder, Head]:
     if "features" not in old.about:
-        if not given.is_zero_shot:
-            raise ConxpError("The run is of zero-shot CLIP, so --from takes no --model.")
+        if unfit := given.own_options if given.is_zero_shot else ["model"]:
+            raise ConxpError(f"The run is of zero-shot CLIP, so it takes no --{unfit[0]}.")
         return load_clip(old.about["clip"]).encoder, old.head
     if "source" not in old.about:
         raise ConxpError("The run was made from features alone, so there is no encoder for new images.")

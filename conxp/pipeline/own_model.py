@@ -50,6 +50,11 @@ class Source:
         looks_like_clip = prefix in ("clip", "hf-hub", "local-dir") or "/" in prefix
         return looks_like_clip and not prefix.endswith(".py") and not os.path.exists(self.model)
 
+    @property
+    def own_options(self) -> list[str]:
+        """The options given that only a model of the user's own can take."""
+        return [name for name in ("weights", "layer", "preprocess", "probe") if getattr(self, name)]
+
 
 @dataclass(frozen=True, eq=False)
 class Classifier:

@@ -83,7 +83,9 @@ def round_trip(subject: Subject, forward: AffineMap, back: AffineMap) -> Subject
     if type(head) is torch.nn.Linear:
         head = linear_head(head.weight @ returning.weight, head(returning.bias))
     elif isinstance(head, torch.nn.Module):
-        head = torch.nn.Sequential(returning, head)
+        # A run saves only a flat row of layers.
+        layers = list(head) if type(head) is torch.nn.Sequential else [head]
+        head = torch.nn.Sequential(returning, *layers)
     else:
         head = lambda points: subject.head(returning(points))  # noqa: E731
     return _moved(subject, forward(subject.reference()), head)

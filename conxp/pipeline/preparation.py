@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from conxp.errors import ConxpError
+from conxp.oracles.devices import find_device
 from conxp.pipeline import paper
 from conxp.pipeline.own_model import Source, classify, open_classifier
 from conxp.pipeline.run import Run
@@ -61,9 +62,7 @@ class Inputs:
     def require_consistent(self) -> None:
         source = self.source
         if source.is_zero_shot:
-            if given := [
-                name for name in ("weights", "layer", "preprocess", "probe") if getattr(source, name)
-            ]:
+            if given := source.own_options:
                 raise ConxpError(f"--{given[0]} needs a model of your own, such as --model timm:resnet18.")
         elif self.prompts is not None:
             raise ConxpError("--prompts are the captions of zero-shot CLIP's classes. This model needs none.")
@@ -86,6 +85,7 @@ class Embedded:
 
 def embed_inputs(inputs: Inputs, seed: int = 0, check: ClassCheck | None = None) -> Embedded:
     inputs.require_consistent()
+    find_device(inputs.device)
     templates, prompts = read_templates(inputs.templates), read_templates(inputs.prompts)
     source, images, device = inputs.source, load_images(inputs.images), inputs.device
     extra = None if inputs.reference is None else _not_among(load_images(inputs.reference), images)
@@ -102,7 +102,7 @@ def embed_inputs(inputs: Inputs, seed: int = 0, check: ClassCheck | None = None)
         )
     _require_enough(images, extra, mapped=classifier is not None)
 
-    clip = load_clip(inputs.clip)
+    clip = replace(load_clip(inputs.clip), device=device)
     if classifier is None:
         subject = zero_shot(images, clip, classes, outputs, prompts, device)
         if extra:
@@ -115,7 +115,7 @@ def embed_inputs(inputs: Inputs, seed: int = 0, check: ClassCheck | None = None)
         to_clip = alignment.align(subject.reference(), embeddings)
         subject = replace(subject, to_clip=to_clip.matrix, clip_center=to_clip.target_mean)
         subject = replace(subject, clip_embeddings=embeddings.astype(np.float16))
-    _report_files(subject.images)
+    report_files(subject.images)
     _require_enough(subject.images, extra, mapped=False)
     subject = replace(subject, device=device).noting(clip=clip.name, templates=templates)
     return Embedded(subject, clip, templates, embeddings, to_clip)
@@ -143,7 +143,7 @@ def _beside_clip(
                 "Give `preprocess`, which turns a picture into such a tensor."
             )
         extra, more = embed(extra, clip.encoder, device=device)
-        _report_files(extra)
+        report_files(extra)
         subject = replace(subject, extra_reference=embed(extra, encoder, device=device).vectors)
         embeddings = np.concatenate([embeddings, more])
     return subject, unit(embeddings)
@@ -198,7 +198,7 @@ def _require_enough(images: ImageSet, extra: ImageSet | None, mapped: bool) -> N
         alignment.require_enough_images(count)
 
 
-def _report_files(images: ImageSet) -> None:
+def report_files(images: ImageSet) -> None:
     problems = {
         "Files skipped": [f"{name}: {reason}" for name, reason in images.skipped.items()],
         "Identical images with different labels": [" = ".join(names[:4]) for names in images.conflicts()],

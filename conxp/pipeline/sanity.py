@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -20,6 +20,7 @@ from conxp.pipeline.settings import MAPS_BACK, Settings
 from conxp.vision import progress as reporting
 from conxp.vision.cav import Check, Edit, read_tags, sanity_checks, tags_from_clip
 from conxp.vision.concepts import Concepts, concept_vectors, read_words
+from conxp.vision.sources import load_images
 from conxp.vision.textfiles import Listing
 
 
@@ -67,9 +68,12 @@ def check_erasure(
         raise ConxpError("--tags, --concepts and --size each decide the words. Give one of them.")
     words = None if concepts is None else read_words(concepts)
     with reporting.showing(progress):
-        embedded = embed_inputs(inputs, seed)
+        listed = load_images(images)
+        tagged = None if tags is None else read_tags(tags, listed.names)  # first, so a bad file fails at once
+        embedded = embed_inputs(replace(inputs, images=listed), seed)
         subject = embedded.subject
-        tagged = None if tags is None else read_tags(tags, subject.images.names)
+        if tagged:
+            tagged = replace(tagged, present=tagged.present[np.isin(listed.names, subject.images.names)])
         if words := list(tagged.words) if tagged else words:
             vocabulary = concept_vectors(embedded.clip, words, embedded.templates)
         else:

@@ -53,9 +53,10 @@ class Settings:
         require_choice("engine", self.engine, ENGINES)
         require_choice("order", self.order, ORDERS)
         require_choice("map_back", self.map_back, MAPS_BACK)
-        for name, least in ("size", 1), ("depth", 1), ("top", 1), ("limit", 1), ("seed", 0):
-            if (count := getattr(self, name)) not in (None, "auto") or name == "seed":
-                require_count(name, count, least)
+        not_counts = {"size": (None,), "limit": (None, "auto")}
+        for name in "size", "depth", "top", "limit", "seed":
+            if (count := getattr(self, name)) not in not_counts.get(name, ()):
+                require_count(name, count, 0 if name == "seed" else 1)
                 object.__setattr__(self, name, int(count))  # the manifest's JSON takes none of NumPy's
         if self.time_limit is not None and not self.time_limit > 0:
             raise ConxpError(f"time_limit must be above 0 seconds, not {self.time_limit!r}.")

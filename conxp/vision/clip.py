@@ -6,7 +6,7 @@ import json
 import logging
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache, cached_property
 from importlib.metadata import version
 from pathlib import Path
@@ -17,7 +17,7 @@ import torch
 from torch import Tensor
 
 from conxp.errors import ConxpError
-from conxp.oracles.devices import default_device
+from conxp.oracles.devices import find_device
 from conxp.vision import progress
 from conxp.vision.cache import VectorCache, cache_folder, digest, write_cached
 from conxp.vision.encoders import Encoder, evaluating, fingerprint
@@ -34,6 +34,8 @@ class Clip:
     text_fingerprint: str
     preprocessing: str
     logit_scale: float
+    device: str | None = field(default=None, compare=False)
+    """Where words are encoded. None is the best that there is."""
 
     @property
     def encoder(self) -> Encoder:
@@ -56,7 +58,7 @@ class Clip:
             if missing:
                 model, _, tokenize = self._parts
                 order = sorted(missing, key=lambda key: len(missing[key]))
-                step, device = max(1, CAPTIONS_PER_BATCH // len(templates)), default_device()
+                step, device = max(1, CAPTIONS_PER_BATCH // len(templates)), find_device(self.device)
                 with evaluating(model, device), progress.bar("Encoding words", len(order)) as advance:
                     for start in range(0, len(order), step):
                         batch = order[start : start + step]
