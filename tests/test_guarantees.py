@@ -14,6 +14,12 @@ def needle(n, hidden):
     return conxp.FunctionOracle(lambda masks: masks[:, 0] & ~(masks == secret).all(1), n)
 
 
+def needle_beside_a_pair(hidden):
+    """Keeping 0, or both 1 and 2, suffices but for one erasure."""
+    secret = ~np.isin(np.arange(12), hidden)
+    return conxp.FunctionOracle(lambda m: (m[:, 0] | m[:, 1] & m[:, 2]) & ~(m == secret).all(1), 12)
+
+
 def replay(events):
     standing = set()
     for event in events:
@@ -116,8 +122,14 @@ def test_assumed_results_become_proved_only_by_being_checked():
 @pytest.mark.parametrize("hidden", [(3, 4, 5, 6, 7), (3, 5, 7, 9, 11), (4, 5, 8, 9, 10)])
 def test_naive_proves_no_superset_of_what_a_false_axp_hid(hidden):
     """{0} survives the search, so no pair with it is tried. Proving {1, 2} then finds the needle."""
-    secret = ~np.isin(np.arange(12), hidden)
-    oracle = conxp.FunctionOracle(lambda m: (m[:, 0] | m[:, 1] & m[:, 2]) & ~(m == secret).all(1), 12)
-    result = conxp.explain(oracle, "naive", depth=3, table=False)
+    result = conxp.explain(needle_beside_a_pair(hidden), "naive", depth=3, table=False)
     assert listed(result)[0] == {(0, j) for j in hidden} | {(1, 2, j) for j in hidden}
     assert {axp.guarantee for axp in result.axps} == {"proved"}
+
+
+def test_a_resumed_search_remembers_the_witnesses_of_proved_axps():
+    oracle = needle_beside_a_pair((3, 4, 5, 6, 7))
+    first = conxp.explain(oracle, "naive", limit=3, aim="axp", table=False)
+    assert [axp.guarantee for axp in first.axps] == ["proved"] * 3 and first.stopped == "limit"
+    resumed = conxp.explain(oracle, "naive", depth=1, resume=first, table=False)
+    assert resumed.axps == first.axps  # without {0}, which each of them shows to be false

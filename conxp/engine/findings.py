@@ -70,6 +70,6 @@ class Findings:
     def first(self, kind: Kind, count: int) -> Explanations:
         return Explanations.from_ints(kind, self.n, dict(islice(self.of(kind).items(), count)))
 
-    def evidence(self) -> tuple[int, ...]:
-        """The flips that a continued search needs: they witness the minimality of `tested` AXps."""
-        return tuple(self.flips) if TESTED in self.axps.values() else ()
+    def evidence(self, exhausted: bool) -> tuple[int, ...]:
+        """The flips that a continued search needs. Without them, it could accept part of a known AXp."""
+        return () if exhausted and TESTED not in self.axps.values() else tuple(self.flips)

@@ -94,7 +94,7 @@ class Engine:
             reach = {None: found.n, "depth": min(self.plan.depth, found.n)}.get(stopped, 0)
             through = 0 if TESTED in found.axps.values() else reach
             results[index] = Result(
-                *listed, stopped, "solver", shortest_through=through, flips=found.evidence()
+                *listed, stopped, "solver", shortest_through=through, flips=found.evidence(stopped is None)
             )
 
         def task(index: int) -> Task[None]:

@@ -119,7 +119,7 @@ class Result:
     shortest_through: int = 0
     """No AXp of 1 to this many concepts is missing."""
     flips: tuple[int, ...] = field(default=(), compare=False, repr=False)
-    """The evidence behind `tested` AXps, for a search that continues from here."""
+    """The witnesses of the AXps' members, for a search that continues from here."""
     answers: np.ndarray | None = field(default=None, compare=False, repr=False)
     """The start of a table of all masks that was cut short, likewise."""
 
