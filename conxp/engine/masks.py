@@ -4,6 +4,7 @@ Concept j is column j of a boolean row, and bit j of the other two.
 """
 
 from collections.abc import Iterable, Sequence
+from functools import cache
 
 import numpy as np
 
@@ -68,6 +69,20 @@ def from_indices(sets: Sequence[Iterable[int]], n: int) -> np.ndarray:
     for mask, members in zip(masks, sets, strict=True):
         mask[list(members)] = True
     return masks
+
+
+@cache
+def all_masks(n: int) -> np.ndarray:
+    """bool[2**n, n], where row m holds the bits of m."""
+    return unpack(np.arange(1 << n, dtype=np.uint64)[:, None], n)
+
+
+def subsets(members: np.ndarray) -> np.ndarray:
+    """bool[n] to all its subsets, a row each."""
+    size = int(members.sum())
+    rows = np.zeros((1 << size, len(members)), bool)
+    rows[:, members] = all_masks(size)
+    return rows
 
 
 def sizes(bits: np.ndarray) -> np.ndarray:

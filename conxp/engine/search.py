@@ -5,7 +5,6 @@ Finding none proves nothing, except in `try_subsets`.
 """
 
 from collections.abc import Sequence
-from functools import cache
 
 import numpy as np
 
@@ -20,20 +19,12 @@ BOUNDARY_STEPS = 24
 JUMPS = np.array([1, 2, 4, 8, 16, 32, 64, 1 << 30])
 
 
-@cache
-def all_masks(n: int) -> np.ndarray:
-    """bool[2**n, n], where row m holds the bits of m."""
-    return masks.unpack(np.arange(1 << n, dtype=np.uint64)[:, None], n)
-
-
 def flipping(erased: np.ndarray) -> Task[list[int]]:
     return masks.to_ints(masks.pack(erased[~(yield from lockstep.kept(~erased))]))
 
 
 def try_subsets(erasable: np.ndarray) -> Task[list[int]]:
-    erased = np.zeros((1 << int(erasable.sum()), len(erasable)), bool)
-    erased[:, erasable] = all_masks(int(erasable.sum()))
-    return (yield from flipping(erased))
+    return (yield from flipping(masks.subsets(erasable)))
 
 
 def sample(erasable: np.ndarray, known: Sequence[int], count: int, rng: np.random.Generator) -> np.ndarray:

@@ -9,7 +9,6 @@ from conxp.engine.lockstep import Meter
 from conxp.engine.oracle import Oracles
 from conxp.engine.plan import Clock, Plan
 from conxp.engine.results import PROVED, Explanations, Result, Stop
-from conxp.engine.search import all_masks
 
 # Within a byte of a table, the masks that lack concept 0, 1 or 2.
 LACKING = (0b01010101, 0b00110011, 0b00001111)
@@ -53,7 +52,7 @@ class Table(Oracles):
         done = min(map(len, begun))
         parts = [np.array([answers[:done] for answers in begun])]
         try:
-            for part in meter.grid_batches(rows, all_masks(self.n)[done:]):
+            for part in meter.grid_batches(rows, sets.all_masks(self.n)[done:]):
                 parts.append(part)  # one at a time, so that a stop keeps them
         except BaseException:
             self.begun.update(zip(rows.tolist(), np.concatenate(parts, axis=1), strict=True))

@@ -11,10 +11,10 @@ import numpy as np
 
 from conxp.encodings.inequalities import leads, violation
 from conxp.engine.lockstep import Meter
+from conxp.engine.masks import all_masks
 from conxp.engine.oracle import Oracle, Oracles, by_family, require_one_each
 from conxp.engine.plan import MAX_TABLE, Clock, Plan
 from conxp.engine.results import PROVED, Result
-from conxp.engine.search import all_masks
 from conxp.enumeration.dispatch import closed_form_of, explain_rows
 from conxp.errors import require_count
 

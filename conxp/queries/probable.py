@@ -12,9 +12,9 @@ from numbers import Real
 import numpy as np
 
 from conxp.engine.lockstep import Meter
+from conxp.engine.masks import subsets
 from conxp.engine.oracle import Oracle, as_members, concepts_of
 from conxp.engine.plan import Clock
-from conxp.engine.search import all_masks
 from conxp.errors import ConxpError, require_count
 from conxp.queries.arguments import family_of
 
@@ -129,12 +129,9 @@ def _choose(meter: Meter, row: int, erased: np.ndarray, kept: np.ndarray, goal: 
 
 def _erasures(kept: np.ndarray, samples: int, rng: np.random.Generator) -> tuple[np.ndarray, bool]:
     """Random erasures outside the set, or all of them if they are no more."""
-    free = int((~kept).sum())
-    if 1 << free > samples:
+    if 1 << int((~kept).sum()) > samples:
         return rng.integers(2, size=(samples, len(kept)), dtype=bool) & ~kept, False
-    erased = np.zeros((1 << free, len(kept)), bool)
-    erased[:, ~kept] = all_masks(free)
-    return erased, True
+    return subsets(~kept), True
 
 
 def _measure(
