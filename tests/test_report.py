@@ -1,6 +1,7 @@
 """The report, in a real browser, and the tables and plots beside it."""
 
 import csv
+import json
 import os
 import re
 import shutil
@@ -134,6 +135,15 @@ def test_names_stay_text_in_spreadsheets_and_plots(hostile, tmp_path, capsys):
     assert {"'=1+1", "'=1+1(+)", SCRIPT} <= cells and not any(
         cell.startswith(tuple("=+-@")) for cell in cells
     )
+
+
+def test_analyze_prints_its_tables_as_json(run, tmp_path, capsys):
+    run.save(tmp_path / "run")
+    arguments = "analyze", tmp_path / "run", "--label", "cat", "--predicted", "dog"
+    tables = json.loads(cli(capsys, *arguments, "--json")[1])
+    expected = conxp.analyze(run, "cat", "dog").histogram()
+    assert [row["explanation"] for row in tables["histogram"]] == expected["explanation"].tolist()
+    assert "only for --edits" in cli(capsys, *arguments, "--model", "timm:resnet18")[2]
 
 
 def test_an_export_replaces_only_its_own_files(run, tmp_path):

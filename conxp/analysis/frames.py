@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import csv
+import json
 import os
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -24,6 +25,11 @@ def table(metric: str, columns: Sequence[str], rows: Iterable[Sequence[Any]]) ->
     frame = pandas.DataFrame(list(rows), columns=list(columns))
     frame.attrs["metric"] = metric
     return frame
+
+
+def records(frame: DataFrame) -> list[dict[str, Any]]:
+    """The rows as JSON has them, with null for NaN."""
+    return json.loads(frame.to_json(orient="records"))
 
 
 def write_csv(frame: DataFrame, path: str | os.PathLike[str]) -> Path:

@@ -1,12 +1,18 @@
 """`conxp analyze`."""
 
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
 
 from conxp.cli import options
 from conxp.errors import ConxpError
+
+if TYPE_CHECKING:
+    from pandas import DataFrame
+
+    from conxp.pipeline.analyses import Analysis
 
 SHOWN = {
     "most_changing": (
@@ -57,18 +63,37 @@ def command(
     ] = None,
     preprocess: Annotated[str | None, Option(metavar="SETTINGS", help="Likewise its preprocessing.")] = None,
     images: options.Moved = None,
+    json: options.Json = False,
 ) -> None:
     """Analyse one behaviour of a saved run: the paper's metrics, specificity and repairs."""
     if (llm is None) != (llm_model is None) or (llm and relevance):
         raise ConxpError("For plausibility, give either --relevance, or both --llm and --llm-model.")
+    if (model or preprocess) and not edits:
+        raise ConxpError(
+            "--model and --preprocess are only for --edits. The run has all that the rest needs."
+        )
 
     import conxp
-    from conxp.cli.terminal import console, plain_table, text
+    from conxp.analysis.frames import records
+    from conxp.cli.terminal import print_json
 
     labels = conxp.LanguageModel(llm, llm_model) if llm else relevance
     analysis = conxp.analyze(conxp.load_run(run, images=images), label, predicted)
     edited = [analysis.pixel_edits(edits, model=model, preprocess=preprocess)] if edits else []
     tables = analysis.tables(labels, held_out=held_out) | {frame.attrs["metric"]: frame for frame in edited}
+
+    if out:
+        from conxp.report.plots import save_tables
+
+        save_tables(tables, out, analysis.behavior.name)
+    if json:
+        print_json({name: records(frame) for name, frame in tables.items()})
+    else:
+        _show(analysis, tables, out)
+
+
+def _show(analysis: "Analysis", tables: Mapping[str, "DataFrame"], out: Path | None) -> None:
+    from conxp.cli.terminal import console, plain_table, text
 
     terminal, behavior = console(), analysis.behavior
     about = (
@@ -77,13 +102,10 @@ def command(
     terminal.print(text(f"{behavior.name}: {about}", "bold"))
     for name, (title, columns) in SHOWN.items():
         if name in tables:
+            rows = tables[name][columns].replace("", "none").astype(str).to_numpy().tolist()
             terminal.print(f"\n{title}:")
-            terminal.print(
-                plain_table(
-                    columns, tables[name][columns].replace("", "none").astype(str).to_numpy().tolist()
-                )
-            )
-    for frame in edited:
+            terminal.print(plain_table(columns, rows))
+    if (frame := tables.get("pixel_edits")) is not None:
         each = frame.drop_duplicates("image")
         terminal.print(
             f"\nPixel edits changed {each['changed'].sum():,} of {len(each):,} answers. Mean strengths:"
@@ -91,10 +113,6 @@ def command(
         means = frame.groupby("concept", sort=False)[["strength_before", "strength_after"]].mean()
         rows = [[str(word), f"{before:.3f}", f"{after:.3f}"] for word, before, after in means.itertuples()]
         terminal.print(plain_table(["concept", "before", "after"], rows))
-    if out:
-        from conxp.report.plots import save_tables
-
-        save_tables(tables, out, behavior.name)
     ending = (
         f"Wrote {len(tables)} tables, each with its plot, in {out}"
         if out
