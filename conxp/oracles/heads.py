@@ -28,6 +28,7 @@ ROUNDING = 2.0**-46
 CPU_BATCH_BYTES = 1 << 23
 """About a cache's worth: larger batches are slower."""
 SMALL_SECONDS = 0.005
+"""Threads gain nothing on a batch this quick."""
 
 
 class HeadOracles(Oracles):
@@ -180,7 +181,8 @@ class HeadOracles(Oracles):
         if self.affine_in_mask and self.device.type == "cpu":
             from conxp.oracles import sparse
 
-            edited = self.start.new_empty((len(rows), self.start.shape[1]))
+            # NumPy's memory, since glibc often cannot reuse torch's aligned blocks.
+            edited = torch.from_numpy(np.empty((len(rows), self.start.shape[1])))
             start, bare, amounts, targets = self._sparse_terms
             sparse.edited(start, bare, amounts, targets, chosen.numpy(), kept.numpy(), edited.numpy())
         else:
@@ -196,22 +198,28 @@ class HeadOracles(Oracles):
 
     def _batched(self, count: int, compute: Callable[[slice], Tensor], cost: int = 1) -> np.ndarray:
         """Running out of GPU memory halves the batch, now and for later calls."""
-        answers: list[np.ndarray] = []
+        answers: np.ndarray | None = None
         done = 0
-        while done < count or not answers:
+        while done < count or answers is None:
             size = max(1, self.batch_size // cost)
             try:
                 rows, started = min(size, count - done) * cost, time.thread_time()
                 with torch.no_grad(), one_thread(rows * self.seconds_each < SMALL_SECONDS):
-                    answers.append(compute(slice(done, done + size)).cpu().numpy())
+                    part = compute(slice(done, done + size)).cpu().numpy()
                 if rows >= 64 or time.thread_time() - started > SMALL_SECONDS:
                     self.seconds_each = (time.thread_time() - started) / max(rows, 1)
+                if len(part) == count:
+                    return part
+                # One array: small ones kept between the batches' large blocks would make the heap grow.
+                if answers is None:
+                    answers = np.empty((count, *part.shape[1:]), part.dtype)
+                answers[done : done + size] = part
                 done += size
             except torch.OutOfMemoryError:
                 if min(size, count - done) <= 1:
                     raise
                 self.batch_size = min(size, count - done) * cost // 2
-        return answers[0] if len(answers) == 1 else np.concatenate(answers)
+        return answers
 
 
 def _linear(weight: Tensor, bias: Tensor) -> Head:
