@@ -180,6 +180,5 @@ def saturate_groups(
                 grown = general_engine(decider, plan, clock).saturate(rows, earlier, pool)
             saturated.update(zip(positions.tolist(), grown, strict=True))
     return [
-        saturated.get(position) or result.cut_short(clock.stopped)
-        for position, result in enumerate(results)
+        saturated.get(position) or result.cut_short(clock.stopped) for position, result in enumerate(results)
     ]
