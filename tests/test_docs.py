@@ -20,7 +20,7 @@ import conxp
 from conxp.cli import app
 from conxp.vision import clip
 from conxp.vision.concepts import pool_words
-from conxp.vision.splitting import linear_head
+from conxp.vision.heads import linear_head
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]

@@ -128,7 +128,7 @@ def _synthetic(name: str, options: Mapping[str, str], images: int, eraser: str) 
     """Images of one class, whose evidence lies mostly in a few concepts, as it does for real classifiers."""
     import torch
 
-    from conxp.vision.splitting import linear_head
+    from conxp.vision.heads import linear_head
 
     n, classes, hidden, seed = (
         _number(
@@ -155,7 +155,7 @@ def _problem(name: str, path: Path, options: Mapping[str, str], images: int, era
     import torch
 
     from conxp.vision.classes import find_class
-    from conxp.vision.splitting import linear_head
+    from conxp.vision.heads import linear_head
 
     problem = read_problem(path)
     chosen, concepts = np.ones(len(problem.embeddings), bool), problem.concepts

@@ -16,7 +16,7 @@ from conxp.pipeline.subject import Subject
 from conxp.vision.concepts import unit
 from conxp.vision.embedding import embed
 from conxp.vision.encoders import Encoder
-from conxp.vision.splitting import linear_head
+from conxp.vision.heads import linear_head
 
 
 class Unit(nn.Module):

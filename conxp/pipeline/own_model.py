@@ -20,12 +20,13 @@ from conxp.vision.classes import Names, class_names
 from conxp.vision.embedding import embed
 from conxp.vision.encoders import Encoder, Preprocess
 from conxp.vision.files import user_path
+from conxp.vision.heads import linear_head, plain_head, two_sided
 from conxp.vision.images import ImageSet
 from conxp.vision.inputs import choose_preprocessing, sample_batch
 from conxp.vision.models import Model, load_model
 from conxp.vision.outputs import Outputs, match_outputs, require_plausible_order
 from conxp.vision.probe import fit_probe
-from conxp.vision.splitting import linear_head, plain_head, split, two_sided
+from conxp.vision.splitting import split
 from conxp.vision.textfiles import Listing, read_list
 
 

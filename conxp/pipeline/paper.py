@@ -20,8 +20,8 @@ from conxp.vision import progress
 from conxp.vision.alignment import AffineMap, Ridge, fit_ridge, map_back
 from conxp.vision.clip import Clip
 from conxp.vision.concepts import caption_means, concept_vectors, unit
+from conxp.vision.heads import linear_head
 from conxp.vision.pruning import SIMILAR, near_duplicates
-from conxp.vision.splitting import linear_head
 
 if TYPE_CHECKING:
     from conxp.oracles.heads import HeadOracles

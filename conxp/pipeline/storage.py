@@ -30,8 +30,8 @@ from conxp.pipeline.settings import Settings
 from conxp.pipeline.subject import Subject
 from conxp.vision.concepts import Concepts
 from conxp.vision.files import user_path
+from conxp.vision.heads import linear_head
 from conxp.vision.images import ImageSet
-from conxp.vision.splitting import linear_head
 
 FORMAT_VERSION = 1
 ARRAYS, EXPLANATIONS = "arrays.safetensors", "explanations.safetensors"

@@ -13,8 +13,8 @@ from conxp.vision.classes import Names, class_matcher, class_names, find_class, 
 from conxp.vision.clip import Clip
 from conxp.vision.concepts import caption_means, unit
 from conxp.vision.embedding import embed
+from conxp.vision.heads import linear_head
 from conxp.vision.images import ImageSet
-from conxp.vision.splitting import linear_head
 from conxp.vision.textfiles import Listing, read_list
 from conxp.wording import abridged
 

@@ -9,8 +9,8 @@ import numpy as np
 import torch
 
 from conxp.errors import ConxpError
+from conxp.vision.heads import linear_head, two_sided
 from conxp.vision.images import UNLABELLED, ImageSet
-from conxp.vision.splitting import linear_head, two_sided
 
 INVERSE_PENALTY = 0.01  # scikit-learn's C, for features scaled to a mean square of 1
 

@@ -13,8 +13,8 @@ import torch
 from torch import Tensor, fx, nn
 
 from conxp.errors import ConxpError
-from conxp.oracles.logits import is_plain
 from conxp.vision.encoders import Encoder, Preprocess, evaluating
+from conxp.vision.heads import leaves, plain_head, two_sided
 
 MAX_FEATURES = 8192
 CPU = torch.device("cpu")
@@ -191,7 +191,7 @@ def _later_layers(model: nn.Module, calls: list[_Call], cut: _Call, features: Te
     layers: list[nn.Module] = [*reshape]
     for call in outermost:
         flat = call.output is not None and call.output.ndim == 2
-        starts_linear = isinstance(next(_leaves(call.module), None), nn.Linear)
+        starts_linear = isinstance(next(leaves(call.module), None), nn.Linear)
         layers += [nn.Flatten(), call.module] if flat and starts_linear else [call.module]
     yield nn.Sequential(*layers)
     with suppress(Exception):  # tracing runs the user's code on stand-ins, and can fail in any way
@@ -237,70 +237,6 @@ def _reproduces(head: nn.Module, features: Tensor | None, expected: Tensor) -> b
         pairs += [(form.clamp_min(floor).log(), logarithms) for form in (logits.softmax(1), logits.sigmoid())]
     tolerance = 2 * precision * max(1.0, float(logits.abs().max()))
     return any((ours - theirs).abs().max() <= tolerance for ours, theirs in pairs)
-
-
-def _leaves(module: nn.Module) -> Iterator[nn.Module]:
-    """The steps of nested `Sequential`s, without those that do nothing in eval mode."""
-    if is_plain(module, nn.Sequential):
-        for child in module:  # type: ignore[attr-defined]
-            yield from _leaves(child)
-    elif not _is_among(module, nn.Identity, nn.Dropout):
-        yield module
-
-
-def _is_among(layer: nn.Module, *kinds: type[nn.Module]) -> bool:
-    return any(is_plain(layer, kind) for kind in kinds)
-
-
-def plain_head(head: nn.Module) -> nn.Module:
-    """The same predictions from as few layers as can be, so that a linear head is known by its type."""
-    steps: list[Any] = list(_leaves(head))
-    while steps and _is_among(steps[-1], nn.Softmax, nn.LogSoftmax, nn.Sigmoid):
-        steps.pop()
-    if all(isinstance(step, nn.Unflatten | nn.Flatten) for step in steps[:2]):
-        steps = steps[2:] if len(steps) > 2 and isinstance(steps[1], nn.Flatten) else steps
-    if not any(isinstance(step, nn.Unflatten) for step in steps):
-        steps = [step for step in steps if not isinstance(step, nn.Flatten)]
-    steps = [*map(_true_to_type, steps)]
-    return (steps[0] if len(steps) == 1 else nn.Sequential(*steps)).eval()
-
-
-def _true_to_type(layer: Any) -> nn.Module:
-    if _is_linear(layer):
-        return linear_head(layer.weight, layer.bias)
-    return layer if is_plain(layer, type(layer)) and not isinstance(layer, nn.Linear) else _Opaque(layer)
-
-
-class _Opaque(nn.Module):
-    """Hides a subclass or a hooked layer, which would be proved about and saved as the layer it resembles."""
-
-    def __init__(self, layer: nn.Module) -> None:
-        super().__init__()
-        self.layer = layer
-
-    def forward(self, features: Tensor) -> Tensor:
-        return self.layer(features)
-
-
-def _is_linear(layer: nn.Module) -> bool:
-    """timm's own subclass only casts its weights. Any other might do anything, as might a hook."""
-    return is_plain(layer, type(layer) if type(layer).__module__ == "timm.layers.linear" else nn.Linear)
-
-
-def two_sided(head: Any) -> Any:
-    """A single logit, as trained with binary cross-entropy, becomes the second of two; the first is zero."""
-    if is_plain(head, nn.Sequential) and len(head):
-        return nn.Sequential(*head[:-1], two_sided(head[-1])).eval()
-    if not _is_linear(head) or head.out_features > 1:
-        return head
-    return linear_head(*(torch.cat([torch.zeros_like(t), t]) for t in (head.weight, head.bias)))
-
-
-def linear_head(weight: Tensor, bias: Tensor | None) -> nn.Linear:
-    bias = weight.new_zeros(len(weight)) if bias is None else bias
-    head = nn.Linear(weight.shape[1], len(weight), device="meta")
-    head.weight, head.bias = (nn.Parameter(t.detach().double(), requires_grad=False) for t in (weight, bias))
-    return head
 
 
 def _without(module: nn.Module, names: set[str], path: str = "") -> nn.Module:
