@@ -15,7 +15,7 @@ import pandas
 from pandas import DataFrame
 
 from conxp.analysis.behaviors import Behavior
-from conxp.analysis.frames import write_csv
+from conxp.analysis.frames import records, write_csv
 from conxp.analysis.metrics import mixed_coverage
 from conxp.analysis.relevance import COLUMNS, Relevance, read_relevance
 from conxp.bench import cases
@@ -48,7 +48,7 @@ class Experiment:
 
     def summary(self) -> dict[str, Any]:
         """What `--json` prints."""
-        tables = {name: json.loads(frame.to_json(orient="records")) for name, frame in self.tables.items()}
+        tables = {name: records(frame) for name, frame in self.tables.items()}
         return {"options": self.options, "machine": machine(), "tables": tables}
 
     def save(self, folder: str | os.PathLike[str]) -> None:

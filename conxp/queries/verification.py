@@ -62,8 +62,8 @@ def verify(
     bool[M, n] of each kind, to judge on every oracle. Z3 proves those first, wherever they are found true
     and `claimed`, bool[N, M] of each kind, says that they matter.
     """
-    if not isinstance(oracles, Oracles):
-        raise ConxpError("verify takes the oracles of one head_oracles call, or a slice of them.")
+    if not isinstance(oracles, Oracles) or not len(oracles):
+        raise ConxpError("verify takes the oracles of one head_oracles call, or a non-empty slice of them.")
     if z3 is not None:
         require_count("z3", z3, 0)
     require_one_each(by_family(oracles), results)
