@@ -118,7 +118,7 @@ def test_leace_shares_each_solve_between_images(n, images, targets):
     amounts, targets = eraser.amounts(correlated(images, 12, seed=1)), normal(n, targets, seed=2)
     erased = (torch.arange(2**n)[:, None] >> torch.arange(n) & 1).bool()
     one_by_one = torch.stack([eraser.edits(row.expand(2**n, n), erased, targets) for row in amounts])
-    torch.testing.assert_close(eraser.shared_edits(amounts, erased, targets), one_by_one)
+    torch.testing.assert_close(eraser.shared_edits(amounts, erased, targets), one_by_one.mT)
 
 
 @pytest.mark.parametrize("solve", [solve_subsets, solve_by_lapack])

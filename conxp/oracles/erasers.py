@@ -44,7 +44,10 @@ class DirectionEraser(ABC):
 
     @abstractmethod
     def shared_edits(self, amounts: Tensor, erased: Tensor, targets: Tensor) -> Tensor:
-        """The same for every image under every mask: [N, n], bool[B, n] and [n, k] to [N, B, k]."""
+        """The same for every image under every mask: [N, n], bool[B, n] and [n, k] to [N, k, B].
+
+        The masks come last, so that comparing classes vectorises over them.
+        """
 
     def start(self, embeddings: Tensor) -> Tensor:
         """The embeddings with nothing erased."""
@@ -69,7 +72,7 @@ class AffineEraser(DirectionEraser):
         return (amounts * erased) @ targets
 
     def shared_edits(self, amounts: Tensor, erased: Tensor, targets: Tensor) -> Tensor:
-        return erased.to(targets.dtype) @ (amounts[:, :, None] * targets)
+        return (amounts[:, None] * targets.T) @ erased.to(targets.dtype).T
 
 
 class Ortho(AffineEraser):

@@ -58,7 +58,8 @@ class HeadOracles(Oracles):
             self.targets = self.eraser.directions
             if self.affine is not None:  # work on the logits, and never form an edited embedding
                 self.start, self.targets = self.forward(self.start), self.targets @ self.affine[0].T
-                self.shared_rows = 1 if isinstance(eraser, AffineEraser) else 256
+                if not isinstance(eraser, AffineEraser):  # a group is a second or two of work on a table
+                    self.shared_rows = int(np.clip(8192 // self.targets.shape[1], 32, 1024))
 
         self.rivals = self.forward(embeddings[:1].clone()).shape[1]
         row_bytes = 8 * (n + self.rivals + (0 if self.on_logits else embeddings.shape[1]))
@@ -144,16 +145,14 @@ class HeadOracles(Oracles):
         assert isinstance(self.eraser, DirectionEraser)
         eraser, chosen = self.eraser, self._tensor(rows)
         amounts, start, rounding = self.amounts[chosen], self.start[chosen], self.rounding[chosen, None]
-        own = self._tensor(self.predictions[rows])[:, None, None]
+        own = self._tensor(np.arange(len(rows))), self._tensor(self.predictions[rows])
 
         def batch(part: slice) -> Tensor:
             # Minus the logits, in place: the grid is large, and each pass over it counts.
-            behind = eraser.shared_edits(amounts, ~self._tensor(masks[part]), self.targets).sub_(
-                start[:, None]
-            )
-            index = own.expand(-1, behind.shape[1], 1)
-            lead = behind.gather(2, index)[..., 0]
-            return (behind.scatter_(2, index, torch.inf).amin(2) - lead > rounding).T
+            behind = eraser.shared_edits(amounts, ~self._tensor(masks[part]), self.targets)
+            lead = behind.sub_(start[..., None])[own]
+            behind[own] = torch.inf
+            return (behind.amin(1) - lead > rounding).T
 
         return self._batched(len(masks), batch, cost=max(1, len(rows) // 4)).T
 

@@ -75,8 +75,9 @@ class Leace(DirectionEraser):
         # G is symmetric, so solve for the images or for the targets, whichever are fewer.
         (images, n), k = amounts.shape, targets.shape[1]
         if images < k:
-            return self._solve(amounts[None], erased).transpose(0, 1) @ targets
-        return (amounts @ self._solve(targets.T[None], erased).reshape(-1, n).T).view(images, len(erased), k)
+            return targets.T @ self._solve(amounts[None], erased).permute(1, 2, 0)
+        solved = self._solve(targets.T[None], erased).transpose(0, 1)
+        return (amounts @ solved.reshape(-1, n).T).view(images, k, len(erased))
 
     def _solve(self, vectors: Tensor, erased: Tensor) -> Tensor:
         """`G[S, S]⁻¹ v[S]` for each mask S, zero outside S: [B or 1, c, n] and bool[B, n] to [B, c, n]."""
