@@ -20,7 +20,7 @@ from conxp.engine.results import TESTED, Kind, Result, Stop
 from conxp.engine.tested import MOST_TRIED, SearchingChecks, Verdict
 from conxp.engine.xpenum import xpenum
 
-WIDTH = 384
+WIDTH = 192
 """Images in lock-step: enough to fill a batch, while their solvers and caches stay small."""
 BLOCK_WIDTH = 4
 """The same for algorithms that ask in blocks of their own."""
