@@ -1,12 +1,7 @@
-"""The embedding rate beside the bare model's, a second run's time, and the time to answer --help.
-
-python benchmarks/pipeline.py IMAGES
-"""
+"""The embedding rate beside the bare model's: python benchmarks/embedding.py IMAGES"""
 
 import argparse
 import os
-import subprocess
-import sys
 import tempfile
 import time
 from unittest import mock
@@ -52,11 +47,6 @@ def embedding_rates(folder, count, rounds=3):
     return (count / torch.tensor([[seconds(work) for work in works] for _ in range(rounds)]).amin(0)).tolist()
 
 
-def command(*arguments):
-    line = [sys.executable, "-m", "conxp", *arguments]
-    return seconds(lambda: subprocess.run(line, check=True, capture_output=True))
-
-
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("images")
@@ -65,11 +55,6 @@ def main():
     bare, tuned, ours = embedding_rates(arguments.images, arguments.count)
     print(f"Images a second: bare model {bare:.1f}, with oneDNN {tuned:.1f}, from files to cache {ours:.1f}")
     print(f"  which is {ours / bare:.2f} times the bare model's, and {ours / tuned:.2f} times with oneDNN")
-    command("explain", arguments.images)  # fills the cache
-    with tempfile.TemporaryDirectory() as folder:
-        again = command("explain", arguments.images, "--out", folder)
-    print(f"Second run, every behaviour, saved: {again:.1f} s")
-    print(f"conxp --help: {min(command('--help') for _ in range(5)):.2f} s")
 
 
 if __name__ == "__main__":
