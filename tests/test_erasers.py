@@ -1,5 +1,8 @@
 """SpLiCE against scikit-learn and the lasso's optimality conditions; LEACE against concept_erasure."""
 
+import subprocess
+import sys
+
 import numpy as np
 import pytest
 import torch
@@ -167,3 +170,25 @@ def test_erasers_give_the_same_answers_on_cuda():
     for eraser in (Splice(concepts), Leace(concepts, train)):
         on_gpu = eraser.to(torch.device("cuda")).erase(train.cuda(), masks.cuda())
         torch.testing.assert_close(on_gpu.cpu(), eraser.erase(train, masks))
+
+
+BATCHED_LU = """
+import torch, conxp
+from conxp.oracles.leace import Leace
+
+torch.manual_seed(0)
+concepts, train = torch.randn(400, 420).double(), torch.randn(900, 420).double()
+conxp.explain_all(conxp.head_oracles(train[:2], concepts[:4], torch.nn.Linear(420, 3), "leace", train))
+systems = torch.randn(8, 200, 200).double()
+torch.testing.assert_close(torch.linalg.inv(systems) @ systems, torch.eye(200).double().expand(8, -1, -1))
+
+eraser, halves = Leace(concepts, train), torch.rand(8, 400) < 0.5
+alone = torch.cat([eraser.erase(train[:1], mask[None]) for mask in halves])
+torch.set_num_threads(2)
+torch.testing.assert_close(eraser.erase(train[:1].expand(8, -1), halves), alone)
+"""
+
+
+def test_wide_solves_neither_suffer_from_set_num_threads_nor_inflict_it():
+    """After that call, torch's batched LU hangs or fails with MKL, from about 150 rows."""
+    subprocess.run([sys.executable, "-c", BATCHED_LU], check=True, timeout=60)

@@ -1,9 +1,10 @@
 """Where torch computes."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, nullcontext
+from functools import cache
 
 import torch
+from threadpoolctl import ThreadpoolController
 
 from conxp.errors import ConxpError
 
@@ -21,14 +22,15 @@ def find_device(name: torch.device | str | None) -> torch.device:
         ) from error
 
 
-@contextmanager
-def one_thread(small: bool) -> Iterator[None]:
+def one_thread(small: bool) -> AbstractContextManager[object]:
     """For small operations. On a busy machine, OpenMP's threads spend several times as long waiting for
     each other as one thread takes alone.
+
+    `torch.set_num_threads` would change MKL's mode for good, and the caller's batched inverses could hang.
     """
-    threads = torch.get_num_threads()
-    torch.set_num_threads(1 if small else threads)
-    try:
-        yield
-    finally:
-        torch.set_num_threads(threads)
+    return _openmp().limit(limits=1) if small and torch.get_num_threads() > 1 else nullcontext()
+
+
+@cache
+def _openmp() -> ThreadpoolController:
+    return ThreadpoolController().select(user_api="openmp")

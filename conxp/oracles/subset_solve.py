@@ -42,7 +42,10 @@ def solve_by_lapack(padded: Tensor, vectors: Tensor, members: Tensor, width: int
     blocks = padded.take(index[:, :, None] * len(padded) + index[:, None, :])
     columns = index[:, None, :].expand(batch, c, width)
     sides = torch.nn.functional.pad(vectors, (0, width)).expand(batch, c, n + width).gather(2, columns)
-    solutions = torch.linalg.solve_ex(blocks.mT, sides.mT).result.mT
+    # Not `linalg.solve`: with MKL, its batched LU hangs once anyone has called `torch.set_num_threads`.
+    lower = torch.linalg.cholesky_ex(blocks.mT).L
+    halfway = torch.linalg.solve_triangular(lower, sides.mT, upper=False)
+    solutions = torch.linalg.solve_triangular(lower.mT, halfway, upper=True).mT
     return vectors.new_zeros(batch, c, n + width).scatter_(2, columns, solutions)[..., :n]
 
 

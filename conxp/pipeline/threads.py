@@ -10,7 +10,7 @@ from conxp.oracles.devices import one_thread
 from conxp.oracles.logits import Head
 
 
-def light_work(head: Head) -> AbstractContextManager[None]:
+def light_work(head: Head) -> AbstractContextManager[object]:
     """Questions to a linear head are many small operations."""
     return one_thread(isinstance(head, torch.nn.Linear))
 
