@@ -1,9 +1,10 @@
 from collections import Counter
-from itertools import combinations
+from itertools import combinations, count
 
 import numpy as np
 import pytest
 import torch
+from made_up import made_up_run
 
 import conxp
 from conxp import ConxpError
@@ -11,6 +12,8 @@ from conxp.analysis import histograms
 from conxp.analysis.behaviors import behavior_of, select_behaviors
 from conxp.analysis.coverage import after_erasing, top_findings
 from conxp.analysis.histograms import histogram
+from conxp.engine.general import Engine
+from conxp.engine.plan import Clock, OutOfTime
 
 N, WORDS, CLASSES = 5, list("abcde"), ["ant", "bee", "cow"]
 SETS = [frozenset(members) for size in range(N + 1) for members in combinations(range(N), size)]
@@ -78,6 +81,58 @@ def test_coverage_and_flips_hold_whatever_the_limit(problem, kind, limit):
         assert finding.corrected == (flipped & (after == labels)).sum()
         assert finding.became == max(Counter(after[flipped]).values())
         assert finding.became == (after[flipped] == CLASSES.index(finding.becomes)).sum()
+
+
+@pytest.fixture(scope="module")
+def hidden():
+    """Past a table's size, one head as the closed form has it and as only a search can."""
+    torch.manual_seed(0)
+    embeddings, head = torch.randn(30, 18) + torch.eye(18)[0] * 3, torch.nn.Linear(18, 3).double()
+    plain, opaque = (
+        conxp.head_oracles(embeddings, torch.eye(18), each) for each in (head, lambda x: head(x))
+    )
+    results, signs = conxp.explain_all(plain, limit=8), embeddings.sign().numpy().astype(np.int8)
+    names = {"words": list("abcdefghijklmnopqr"), "classes": CLASSES, "labels": np.zeros(30, int), "top": 3}
+
+    def ranked(oracles, kind, **options):
+        found = top_findings(oracles, results, signs, kind, **names | options)
+        return [(f.concepts, f.signs, f.covered) for f in found]
+
+    return plain, opaque, ranked
+
+
+@pytest.mark.parametrize("kind", ["axp", "cxp"])
+def test_a_search_ranks_as_the_closed_form_does(hidden, kind):
+    plain, opaque, ranked = hidden
+    assert ranked(opaque, kind) == ranked(plain, kind) != []
+
+
+@pytest.mark.parametrize(("stop", "reason"), [(OutOfTime, "time"), (KeyboardInterrupt, "interrupt")])
+def test_a_stopped_ranking_shows_only_what_was_checked_on_every_image(hidden, monkeypatch, stop, reason):
+    plain, opaque, ranked = hidden
+    real, calls, clock = Engine.judge, count(), Clock()
+
+    def stopping(*arguments):
+        if next(calls) == 1:
+            raise stop
+        return real(*arguments)
+
+    monkeypatch.setattr(Engine, "judge", stopping)
+    (found,) = ranked(opaque, "cxp", clock=clock)
+    assert found in ranked(plain, "cxp", top=1000) and clock.stopped == reason
+    assert ranked(opaque, "cxp", clock=Clock(0)) == []
+
+
+def test_ctrl_c_while_ranking_keeps_the_results(monkeypatch):
+    run = made_up_run(eraser="leace")
+
+    def interrupted(*_):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(Engine, "judge", interrupted)
+    with pytest.raises(KeyboardInterrupt) as stop:
+        run.explain(run.behaviors[0])
+    assert stop.value.run.behaviors[0].explained == run.behaviors[0].explained > 0
 
 
 def test_a_tie_goes_to_the_rival():

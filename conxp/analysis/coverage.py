@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from conxp.analysis.histograms import SIGN_MARKS, histogram, signed_word
-from conxp.engine import masks
+from conxp.engine.plan import Clock
 from conxp.engine.results import GUARANTEES, Guarantee, Kind, Result
 
 if TYPE_CHECKING:
@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 CANDIDATES = 256
 CLOSED_FORM_CHECKS = 1_000_000
 """Where checks are cheap, more sets are checked, up to this many pairs of a set and an image."""
+SEARCHED_TOGETHER = 16
 MOST_COUNTED = 2_000_000
 """Candidates come from each image's shortest explanations, about this many in all, which bounds memory."""
 
@@ -67,6 +68,7 @@ def coverage(
     signs: np.ndarray,
     kind: Kind,
     assume_monotone: bool = False,
+    clock: Clock | None = None,
 ) -> np.ndarray:
     """uint8[N, M]: the guarantee's code where a signed set is a minimal explanation of an image, else 0.
 
@@ -74,13 +76,49 @@ def coverage(
     """
     from conxp.enumeration import is_explanation
 
-    sets, copies = np.unique(masks.pack(members), axis=0, return_inverse=True)
-    codes = is_explanation(oracles, masks.unpack(sets, oracles.n), kind, assume_monotone)[:, copies.ravel()]
-    agreeing = sum(
+    agreeing = _agreeing(image_signs, members, signs)
+    return is_explanation(oracles, members, kind, assume_monotone, where=agreeing, clock=clock)
+
+
+def _agreeing(image_signs: np.ndarray, members: np.ndarray, signs: np.ndarray) -> np.ndarray:
+    """bool[N, M]: the image has the set's signs."""
+    counts = sum(
         (image_signs == sign).astype(np.float32) @ (members & (signs == sign)).T.astype(np.float32)
         for sign in SIGN_MARKS
     )
-    return codes * (agreeing == members.sum(1))
+    return counts == members.sum(1)
+
+
+def _coverage_of_the_best(
+    oracles: HeadOracles,
+    image_signs: np.ndarray,
+    members: np.ndarray,
+    signs: np.ndarray,
+    kind: Kind,
+    top: int,
+    clock: Clock,
+) -> np.ndarray:
+    """`coverage` where each check is a search. A set that is not checked on every image gets a column of 0.
+
+    One erasure bounds a set's coverage from above, so the rest are dropped once `top` sets beat their bounds.
+    """
+    from conxp.enumeration import is_explanation
+
+    codes = np.zeros((len(oracles), len(members)), np.uint8)
+    kept = oracles.kept_grid(np.arange(len(oracles)), members if kind == "axp" else ~members)
+    possible = _agreeing(image_signs, members, signs) & (kept == (kind == "axp"))
+    bounds = possible.sum(0)
+    # Short sets pass that one check on many images and are seldom sufficient, so the commonest go first.
+    waiting, size = np.flatnonzero(bounds), 1
+    with clock:
+        while len(waiting):
+            part, waiting, size = waiting[:size], waiting[size:], min(2 * size, SEARCHED_TOGETHER)
+            codes[:, part] = is_explanation(
+                oracles, members[part], kind, where=possible[:, part], clock=clock
+            )
+            if len(members) > top:
+                waiting = waiting[bounds[waiting] >= np.sort(np.count_nonzero(codes, axis=0))[-top]]
+    return codes
 
 
 def after_erasing(oracles: HeadOracles, erased: np.ndarray) -> np.ndarray:
@@ -104,8 +142,14 @@ def top_findings(
     labels: np.ndarray,
     top: int = 10,
     assume_monotone: bool = False,
+    clock: Clock | None = None,
 ) -> tuple[Finding, ...]:
-    """The non-empty explanations that cover the most images, and of equals the shortest."""
+    """The non-empty explanations that cover the most images, and of equals the shortest.
+
+    If `clock` stops, they are the best of those that had been checked on every image.
+    """
+    from conxp.enumeration import needs_search
+
     listed = histogram(results, signs, kind, each=max(CANDIDATES, MOST_COUNTED // len(results)))
     cheap = oracles.closed_form is not None and not assume_monotone
     count = max(CANDIDATES, 2 * top, cheap * min(CLOSED_FORM_CHECKS // len(results), 8192))
@@ -113,7 +157,12 @@ def top_findings(
     members, their_signs = members[members.any(1)], their_signs[members.any(1)]
     if not len(members):
         return ()
-    codes = coverage(oracles, signs, members, their_signs, kind, assume_monotone)
+    clock, codes = clock or Clock(), np.zeros((len(oracles), len(members)), np.uint8)
+    with clock:
+        if needs_search(oracles, assume_monotone):
+            codes = _coverage_of_the_best(oracles, signs, members, their_signs, kind, top, clock)
+        else:
+            codes = coverage(oracles, signs, members, their_signs, kind, assume_monotone, clock)
     covered = np.count_nonzero(codes, axis=0)
     findings = []
     for i in np.lexsort((*members.T, members.sum(1), -covered))[: min(top, np.count_nonzero(covered))]:

@@ -54,7 +54,8 @@ def command(
         int | None, Option(metavar="K", help="The longest explanation that naive tries. Default: 2.")
     ] = None,
     time_limit: Annotated[
-        float | None, Option(metavar="S", help="Seconds to enumerate each behaviour.")
+        float | None,
+        Option(metavar="S", help="Seconds to enumerate a behaviour, and again to rank each kind."),
     ] = None,
     paper: shared.Paper = False,
     map_back: shared.MapBack = None,

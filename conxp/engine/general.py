@@ -5,7 +5,6 @@ from __future__ import annotations
 import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
 
 import numpy as np
 
@@ -131,13 +130,19 @@ class Engine:
             yield from found.events(told)  # a last retraction must not be lost
             raise
 
-    def judge(self, rows: np.ndarray, kind: Kind, sets: np.ndarray) -> np.ndarray:
+    def judge(
+        self, rows: np.ndarray, kind: Kind, sets: np.ndarray, where: np.ndarray | None = None
+    ) -> np.ndarray:
+        """uint8[rows, sets]: guarantees' codes. Pairs outside `where`, of the same shape, are left at 0."""
         codes = np.zeros((len(rows), len(sets)), np.uint8)
-        judge = partial(saturation.judge, kind=kind, sets=sets, block=self.block)
-        tasks = (
-            (row, judge(self.checks(row, Findings(self.oracles.n)), codes=codes[index]))
-            for index, row in enumerate(rows.tolist())
-        )
+        asked = np.ones(codes.shape, bool) if where is None else where
+
+        def task(index: int, row: int) -> Task[None]:
+            own, checks = codes[index, asked[index]], self.checks(row, Findings(self.oracles.n))
+            yield from saturation.judge(checks, kind, sets[asked[index]], own, self.block)
+            codes[index, asked[index]] = own
+
+        tasks = ((row, task(index, row)) for index, row in enumerate(rows.tolist()) if asked[index].any())
         lockstep.run(Meter(self.oracles, self.clock), tasks, BLOCK_WIDTH)
         return codes
 

@@ -1,6 +1,6 @@
 """Enumerate and check explanations, by the best means that each oracle allows."""
 
-from conxp.enumeration.checking import explainable, is_explanation, monotone, refute
+from conxp.enumeration.checking import explainable, is_explanation, monotone, needs_search, refute
 from conxp.enumeration.listing import explain, explain_all, iter_explanations, saturate
 
 __all__ = [
@@ -10,6 +10,7 @@ __all__ = [
     "is_explanation",
     "iter_explanations",
     "monotone",
+    "needs_search",
     "refute",
     "saturate",
 ]

@@ -9,6 +9,7 @@ import numpy as np
 
 from conxp.engine import masks
 from conxp.engine.general import Searched
+from conxp.engine.lockstep import Meter
 from conxp.engine.oracle import Oracle, Oracles, as_masks, as_members, by_family
 from conxp.engine.plan import Clock, Plan
 from conxp.engine.results import KINDS, Kind
@@ -56,14 +57,32 @@ def explainable(oracles: Oracles) -> np.ndarray:
     return ~monotone(oracles).kept(np.arange(len(oracles)), np.zeros((len(oracles), oracles.n), bool))
 
 
-def is_explanation(oracles: Oracles, members: Any, kind: Kind, assume_monotone: bool = False) -> np.ndarray:
-    """uint8[N, M]: the guarantee's code where a row of bool[M, n] is a minimal explanation, and else 0."""
+def needs_search(oracles: Oracles, assume_monotone: bool) -> bool:
+    """Each check takes thousands of calls: there is no closed form, no table and no assumption."""
+    return not (assume_monotone or decider_of(oracles, Plan()).is_monotone)
+
+
+def is_explanation(
+    oracles: Oracles,
+    members: Any,
+    kind: Kind,
+    assume_monotone: bool = False,
+    *,
+    where: np.ndarray | None = None,
+    clock: Clock | None = None,
+) -> np.ndarray:
+    """uint8[N, M]: the guarantee's code where a row of bool[M, n] is a minimal explanation, and else 0.
+
+    Pairs outside `where`, bool[N, M], get 0. `clock` stops tables and searches, by raising.
+    """
     require_choice("kind", kind, KINDS)
     members, rows = as_masks(members, oracles.n), np.arange(len(oracles))
+    where = np.ones((len(rows), len(members)), bool) if where is None else where
     plan = Plan(assume_monotone=assume_monotone)
     decider = decider_of(oracles, plan)
     if not assume_monotone and (closed_form := closed_form_of(decider)) is not None:
-        return closed_form.judge(rows, kind, members)
+        return closed_form.judge(rows, kind, members) * where
     if isinstance(decider, Table):
-        decider.fill(rows)
-    return general_engine(decider, plan, Clock()).judge(rows, kind, members)
+        decider.fill(rows[where.any(1)], Meter(decider.source, clock or Clock()))
+    clock = clock if clock and not assume_monotone else Clock()
+    return general_engine(decider, plan, clock).judge(rows, kind, members, where)

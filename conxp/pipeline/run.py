@@ -14,6 +14,7 @@ from conxp import cluster
 from conxp.analysis.behaviors import Behavior, behavior_of, select_behaviors
 from conxp.analysis.coverage import Finding, top_findings
 from conxp.analysis.histograms import Histogram, histogram
+from conxp.engine.plan import Clock
 from conxp.engine.results import KINDS, Kind, Result
 from conxp.errors import ConxpError
 from conxp.pipeline import erasure
@@ -22,11 +23,14 @@ from conxp.pipeline.settings import Settings
 from conxp.pipeline.subject import Subject
 from conxp.vision.classes import find_class, find_classes
 from conxp.vision.concepts import Concepts
+from conxp.vision.progress import note
 
 if TYPE_CHECKING:
     from conxp.oracles.heads import HeadOracles
 
 Rows = np.ndarray | Sequence[int]
+LEAST_RANKING_SECONDS = 2
+"""For each kind, after Ctrl-C or under a shorter time limit, so that there is something to show."""
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -153,8 +157,11 @@ class Run:
         oracles = erasure.build_oracles(subject, concepts, behavior.rows, settings)
         results = explain_all(oracles, **settings.enumeration, client=cluster.current())
         signs = erasure.signs(subject, concepts, behavior.rows)
-        axps, cxps = (
-            top_findings(
+        interrupted, findings = any(result.stopped == "interrupt" for result in results), {}
+        for kind in KINDS:
+            seconds = 0 if interrupted else settings.time_limit
+            clock = Clock(None if seconds is None else max(seconds, LEAST_RANKING_SECONDS))
+            findings[kind] = top_findings(
                 oracles,
                 results,
                 signs,
@@ -164,9 +171,11 @@ class Run:
                 labels=subject.labels[behavior.rows],
                 top=settings.top,
                 assume_monotone=settings.assume_monotone,
+                clock=clock,
             )
-            for kind in KINDS
-        )
+            interrupted |= clock.stopped == "interrupt"
+            if clock.stopped:
+                note(f"{behavior.name}: ranking stopped early, so other {kind[0].upper()}Xps may cover more.")
         nothing_kept = np.zeros((1, len(concepts)), bool)
         explained = ExplainedBehavior(
             behavior.name,
@@ -177,11 +186,11 @@ class Run:
             words=concepts.words,
             results=results,
             signs=signs,
-            axps=axps,
-            cxps=cxps,
+            axps=findings["axp"],
+            cxps=findings["cxp"],
             survivors=int(oracles.kept_grid(np.arange(len(behavior)), nothing_kept).sum()),
         )
-        if any(result.stopped == "interrupt" for result in results):
+        if interrupted:
             raise Interrupted(replace(self, behaviors=(explained,)))
         return explained
 

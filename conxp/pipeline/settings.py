@@ -25,7 +25,7 @@ class Settings:
     """Explanations for each image: None is all, and "auto" is 250, or all for the naive method."""
     depth: int = 2
     time_limit: float | None = None
-    """Seconds of enumeration for each behaviour."""
+    """Seconds of enumeration for each behaviour. Ranking by coverage gets as long again for each kind."""
     assume_monotone: bool = False
     seed: int = 0
     top: int = 10
