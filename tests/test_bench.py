@@ -365,3 +365,9 @@ def test_a_contender_can_refute_a_set_on_its_oracle(formula):
     oracle = BlackBox(read_dimacs(Path(formula)))[0]
     assert conxp.refute(oracle, [0, 1]) is None
     assert conxp.refute(oracle, [0, 2]).tolist() == [True, False, True, False, False]
+
+
+def test_marco_without_its_library_says_what_to_install(monkeypatch):
+    monkeypatch.setattr("conxp.bench.contenders.find_spec", lambda _: None)
+    with pytest.raises(conxp.ConxpError, match="pip install cpmpy"):
+        conxp.benchmark("synthetic", contenders=["marco"])

@@ -269,6 +269,16 @@ def test_help_and_a_cached_run_load_no_more_than_they_need(toy, run):
         assert heavy not in done.stdout.split() and "typer" in done.stdout.split()
 
 
+def test_the_report_is_written_though_the_reader_of_the_output_has_gone(cli, tmp_path, monkeypatch):
+    def closed(*_):
+        raise BrokenPipeError
+
+    monkeypatch.setattr("conxp.cli.printing.print_run", closed)
+    with pytest.raises(BrokenPipeError):
+        cli("--out", tmp_path / "run")
+    assert (tmp_path / "run" / "report.html").exists()
+
+
 def test_ctrl_c_prints_what_was_found_and_saves_no_half_run(cli, tmp_path, monkeypatch):
     from conxp import enumeration
 

@@ -96,7 +96,10 @@ def contenders_of(
     names: Iterable[str] | None, own: Mapping[str, Enumerator] | Iterable[Enumerator | str]
 ) -> list[Contender]:
     """The built-in ones of these names, by default all, and then the user's."""
-    names = list(BUILT_IN if names is None else dict.fromkeys(name.strip().lower() for name in names))
+    asked = None if names is None else list(dict.fromkeys(name.strip().lower() for name in names))
+    if asked and "marco" in asked and not find_spec("cpmpy"):
+        raise ConxpError("The contender marco needs CPMpy: pip install cpmpy.")
+    names = list(BUILT_IN) if asked is None else asked
     for name in names:
         require_choice("A contender", name, BUILT_IN)
     chosen = [BUILT_IN[name] for name in names]

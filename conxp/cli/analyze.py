@@ -23,6 +23,10 @@ SHOWN = {
         "Keeping these is enough",
         ["concepts", "covered", "images", "guarantee", "optimal"],
     ),
+    "specificity": (
+        "How often the top explanations hold elsewhere",
+        ["explanation", "kind", "covered", "images", "covered_outside", "images_outside"],
+    ),
     "repairs": (
         "Repairs, on held-out images",
         ["concepts", "aim", "fixed", "mistakes", "broken", "gained", "others"],

@@ -12,6 +12,7 @@ from rich.console import Console
 from rich.padding import Padding
 from rich.table import Table
 
+import conxp
 from conxp.analysis.behaviors import FEW_IMAGES
 from conxp.cli.terminal import console, print_json, text
 from conxp.vision.progress import printable
@@ -39,11 +40,15 @@ def share(count: int, total: int) -> str:
 
 def finish(run: Run, out: Path | None, page: Path | None, no_report: bool, as_json: bool) -> None:
     """Prints the findings, then writes the report. JSON is for programs, which say where they want one."""
-    print_run(run, out, as_json)
-    if not no_report and (out or page or not as_json):
-        from conxp.report.page import write_report
-
-        path = write_report(run, page, folder=out)
+    wanted = not no_report and (out or page or not as_json)
+    try:
+        print_run(run, out, as_json)
+    except (BrokenPipeError, SystemExit):  # the reader has gone, as `head` does. Rich then exits
+        if wanted:
+            conxp.write_report(run, page, folder=out)
+        raise
+    if wanted:
+        path = conxp.write_report(run, page, folder=out)
         print(printable(f"Report: {path}"), file=sys.stderr if as_json else sys.stdout)
 
 
@@ -62,6 +67,8 @@ def print_run(run: Run, folder: Path | None, as_json: bool = False) -> None:
         out.print(text(note))
     for behavior in run.behaviors:
         _print_behavior(out, run, behavior)
+    if not run.behaviors:
+        return
     out.print()
     _print_vocabulary(out, run.behaviors)
     shown = {finding.guarantee for behavior in run.behaviors for finding in behavior.axps + behavior.cxps}
@@ -107,7 +114,8 @@ def _overview(run: Run, behavior: ExplainedBehavior) -> list[str]:
     stops = Counter(result.stopped for result in behavior.results if result.outcome == "stopped")
     for reason, count in stops.items():
         sentences.append(
-            f"For {share(count, total)}, the search stopped ({reason}) before it found anything."
+            f"For {share(count, total)}, the search stopped ({reason}) before it found anything. What it "
+            "found for the others is checked on these too."
         )
     if late := sum(result.stopped == "time" for result in behavior.results) - stops["time"]:
         sentences.append(f"For {share(late, total)}, the time limit cut the search short.")

@@ -95,7 +95,7 @@ def _print(study: VocabularyStudy, most: int = 128) -> None:
     rows = [
         [str(n), *(f"{c.alphas[n]:.1%}" if n in c.alphas else "" for c in curves.values())] for n in sizes
     ]
-    needs = [f"{study.alpha:.0%} needs", *(str(curve.size or "never") for curve in curves.values())]
+    needs = [f"{study.alpha:.0%} needs", *(str(curve.size or "not reached") for curve in curves.values())]
     out.print(plain_table([f"words ({study.order} order)", *curves], [*rows, needs]))
     for eraser, curve in curves.items():
         if curve.stopped:

@@ -115,20 +115,26 @@ class Analysis:
         behaviors = self.run.behaviors
         place = behaviors.index(self.behavior) + 1 if self.behavior in behaviors else 0
         others = [b for b in behaviors[place:] + behaviors[:place] if b is not self.behavior][:1]
-        steps: list[Callable[[], DataFrame]] = [
-            lambda: self.specificity(held_out=held_out),
-            lambda: self.most_changing(time_limit=SECONDS),
-            lambda: self.smallest_sufficient(time_limit=SECONDS),
-            self.generalizability,
-            *[lambda: self.mixed_coverage(others, RANKED, held_out=held_out)] * len(others),
-            *[self.repairs] * is_mistake(self.run, self.behavior),
-        ]
+        steps: dict[str, Callable[[], DataFrame]] = {
+            "specificity": lambda: self.specificity(held_out=held_out),
+            "most_changing": lambda: self.most_changing(time_limit=SECONDS),
+            "smallest_sufficient": lambda: self.smallest_sufficient(time_limit=SECONDS),
+            "generalizability": self.generalizability,
+        }
+        if others:
+            steps["mixed_coverage"] = lambda: self.mixed_coverage(others, RANKED, held_out=held_out)
+        if is_mistake(self.run, self.behavior):
+            steps["repairs"] = self.repairs
+        left_out: dict[str, list[str]] = {}
         with light_work(self.run.subject.head), background() as pool:
-            for step in [*steps, pool.submit(self.maximum_coverage, time_limit=2 * SECONDS).result]:
+            steps["maximum_coverage"] = pool.submit(self.maximum_coverage, time_limit=2 * SECONDS).result
+            for name, step in steps.items():
                 try:
                     frames.append(step())
                 except ConxpError as error:
-                    note(f"A table is left out. {error}")
+                    left_out.setdefault(str(error), []).append(name)
+        for reason, names in left_out.items():
+            note(f"Left out: {', '.join(names)}. {reason}")
         return {frame.attrs["metric"]: frame for frame in frames}
 
     def histogram(self, top: int | None = None) -> DataFrame:
