@@ -143,7 +143,9 @@ class Engine:
             codes[index, asked[index]] = own
 
         tasks = ((row, task(index, row)) for index, row in enumerate(rows.tolist()) if asked[index].any())
-        lockstep.run(Meter(self.oracles, self.clock), tasks, BLOCK_WIDTH)
+        # A few sets make small questions, which need many images to fill a batch.
+        width = min(self.width, BLOCK_WIDTH * max(1, self.block // max(1, sets.size)))
+        lockstep.run(Meter(self.oracles, self.clock), tasks, width)
         return codes
 
     def flips_within(self, rows: np.ndarray, erasable: np.ndarray) -> list[int | None]:
