@@ -20,6 +20,7 @@ CANDIDATES = 256
 CLOSED_FORM_CHECKS = 1_000_000
 """Where checks are cheap, more sets are checked, up to this many pairs of a set and an image."""
 SEARCHED_TOGETHER = 16
+"""The most sets in one search, and so the most that a stop discards."""
 MOST_COUNTED = 2_000_000
 """Candidates come from each image's shortest explanations, about this many in all, which bounds memory."""
 
@@ -96,21 +97,25 @@ def _coverage_of_the_best(
     signs: np.ndarray,
     kind: Kind,
     top: int,
+    assume_monotone: bool,
     clock: Clock,
 ) -> np.ndarray:
-    """`coverage` where each check is a search. A set that is not checked on every image gets a column of 0.
+    """`coverage`, as far as the clock allows. A set that is not checked on every image gets a column of 0.
 
-    One erasure bounds a set's coverage from above, so the rest are dropped once `top` sets beat their bounds.
+    Where each check is a search, one erasure bounds a set's coverage from above, and the rest are dropped
+    once `top` sets beat their bounds.
     """
-    from conxp.enumeration import is_explanation
+    from conxp.enumeration import is_explanation, needs_search
 
     codes = np.zeros((len(oracles), len(members)), np.uint8)
-    kept = oracles.kept_grid(np.arange(len(oracles)), members if kind == "axp" else ~members)
-    possible = _agreeing(image_signs, members, signs) & (kept == (kind == "axp"))
-    bounds = possible.sum(0)
-    # Short sets pass that one check on many images and are seldom sufficient, so the commonest go first.
-    waiting, size = np.flatnonzero(bounds), 1
     with clock:
+        if not needs_search(oracles, assume_monotone):
+            return coverage(oracles, image_signs, members, signs, kind, assume_monotone, clock)
+        kept = oracles.kept_grid(np.arange(len(oracles)), members if kind == "axp" else ~members)
+        possible = _agreeing(image_signs, members, signs) & (kept == (kind == "axp"))
+        bounds = possible.sum(0)
+        # Short sets pass that one check on many images and are seldom sufficient, so the commonest go first.
+        waiting, size = np.flatnonzero(bounds), 1
         while len(waiting):
             part, waiting, size = waiting[:size], waiting[size:], min(2 * size, SEARCHED_TOGETHER)
             codes[:, part] = is_explanation(
@@ -148,8 +153,6 @@ def top_findings(
 
     If `clock` stops, they are the best of those that had been checked on every image.
     """
-    from conxp.enumeration import needs_search
-
     listed = histogram(results, signs, kind, each=max(CANDIDATES, MOST_COUNTED // len(results)))
     cheap = oracles.closed_form is not None and not assume_monotone
     count = max(CANDIDATES, 2 * top, cheap * min(CLOSED_FORM_CHECKS // len(results), 8192))
@@ -157,12 +160,9 @@ def top_findings(
     members, their_signs = members[members.any(1)], their_signs[members.any(1)]
     if not len(members):
         return ()
-    clock, codes = clock or Clock(), np.zeros((len(oracles), len(members)), np.uint8)
-    with clock:
-        if needs_search(oracles, assume_monotone):
-            codes = _coverage_of_the_best(oracles, signs, members, their_signs, kind, top, clock)
-        else:
-            codes = coverage(oracles, signs, members, their_signs, kind, assume_monotone, clock)
+    codes = _coverage_of_the_best(
+        oracles, signs, members, their_signs, kind, top, assume_monotone, clock or Clock()
+    )
     covered = np.count_nonzero(codes, axis=0)
     findings = []
     for i in np.lexsort((*members.T, members.sum(1), -covered))[: min(top, np.count_nonzero(covered))]:

@@ -78,11 +78,11 @@ def is_explanation(
     require_choice("kind", kind, KINDS)
     members, rows = as_masks(members, oracles.n), np.arange(len(oracles))
     where = np.ones((len(rows), len(members)), bool) if where is None else where
+    clock = Clock() if clock is None or assume_monotone else clock
     plan = Plan(assume_monotone=assume_monotone)
     decider = decider_of(oracles, plan)
     if not assume_monotone and (closed_form := closed_form_of(decider)) is not None:
         return closed_form.judge(rows, kind, members) * where
     if isinstance(decider, Table):
-        decider.fill(rows[where.any(1)], Meter(decider.source, clock or Clock()))
-    clock = clock if clock and not assume_monotone else Clock()
+        decider.fill(rows[where.any(1)], Meter(decider.source, clock))
     return general_engine(decider, plan, clock).judge(rows, kind, members, where)

@@ -60,8 +60,9 @@ def explain_halves(
 ) -> tuple[Listed, Listed]:
     """Each half on its own, in words that were chosen without the second. `most` caps a half's images."""
     run, random = _with_settings(holdout.run, changes), np.random.default_rng(holdout.run.settings.seed)
-    vocabulary = replace(holdout, run=run).vocabulary(behavior)
-    samples = (np.sort(random.permutation(half.rows)[:most]) for half in holdout.halves(behavior))
+    halves = holdout.halves(behavior)
+    vocabulary = run.select_vocabulary(halves[0])
+    samples = (np.sort(random.permutation(half.rows)[:most]) for half in halves)
     first, second = (
         _listed(run, rows, vocabulary, _explain(run, rows, vocabulary, saturated)) for rows in samples
     )

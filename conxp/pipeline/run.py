@@ -24,6 +24,7 @@ from conxp.pipeline.subject import Subject
 from conxp.vision.classes import find_class, find_classes
 from conxp.vision.concepts import Concepts
 from conxp.vision.progress import note
+from conxp.wording import KIND_NAMES
 
 if TYPE_CHECKING:
     from conxp.oracles.heads import HeadOracles
@@ -175,7 +176,7 @@ class Run:
             )
             interrupted |= clock.stopped == "interrupt"
             if clock.stopped:
-                note(f"{behavior.name}: ranking stopped early, so other {kind[0].upper()}Xps may cover more.")
+                note(f"{behavior.name}: ranking stopped early, so other {KIND_NAMES[kind]}s may cover more.")
         nothing_kept = np.zeros((1, len(concepts)), bool)
         explained = ExplainedBehavior(
             behavior.name,
