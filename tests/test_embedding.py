@@ -213,3 +213,12 @@ def test_running_out_of_memory_halves_the_batch_once_and_for_all(tmp_path, monke
     vectors = embed(images, Encoder.of(module, pixels, "pixels")).vectors
     assert [size for size in sizes if size > 5] == [32, 16, 8]
     assert np.array_equal(vectors, [pixels(images.open(row)).flatten() for row in range(len(images))])
+
+
+def test_a_clip_overwritten_in_place_is_noticed_where_ctime_is_the_time_of_creation(tmp_path, monkeypatch):
+    def as_on_windows(path, **options):
+        real = os.stat(path, **options)
+        return os.stat_result(real, {"st_mtime_ns": real.st_mtime_ns, "st_ctime_ns": 0})
+
+    monkeypatch.setattr("pathlib.Path.stat", as_on_windows)
+    assert len({load_clip(save_clip(tmp_path / "clip", seed)).image_fingerprint for seed in (0, 1)}) == 2

@@ -13,13 +13,33 @@ def default_device() -> torch.device:
     return torch.device("cuda" if torch.cuda.is_available() else "cpu")
 
 
-def find_device(name: torch.device | str | None) -> torch.device:
+def encoding_device(name: torch.device | str | None) -> torch.device:
+    """Where images and words are encoded."""
+    if not name:
+        return default_device()
     try:
-        return torch.empty(0, device=name).device if name else default_device()
+        (tried := torch.ones(1, device=name)).cpu()
     except (RuntimeError, AssertionError, ImportError) as error:
-        raise ConxpError(
-            f"The device {str(name)!r} is not available here. Use 'cpu', or 'cuda' on a GPU."
-        ) from error
+        fault = "has no memory left" if out_of_memory(error) else "is not available here"
+        raise ConxpError(f"The device {str(name)!r} {fault}. Use 'cpu', or 'cuda' on a GPU.") from error
+    return tried.device
+
+
+def find_device(name: torch.device | str | None) -> torch.device:
+    """Where oracles run. They need float64, so the CPU stands in for a device without it, such as Apple's."""
+    device = encoding_device(name)
+    try:
+        return torch.ones(1, dtype=torch.float64, device=device).device
+    except (TypeError, RuntimeError) as error:
+        if out_of_memory(error):
+            raise
+        return torch.device("cpu")
+
+
+def out_of_memory(error: BaseException) -> bool:
+    """Only CUDA's allocator has an exception of its own. Its libraries and other devices raise plain ones."""
+    signs = "out of memory", "ALLOC_FAILED", "can't allocate memory"
+    return isinstance(error, torch.OutOfMemoryError) or any(sign in str(error) for sign in signs)
 
 
 def one_thread(small: bool) -> AbstractContextManager[object]:

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from conxp.errors import ConxpError
-from conxp.oracles.devices import find_device
+from conxp.oracles.devices import encoding_device
 from conxp.pipeline import paper
 from conxp.pipeline.own_model import Source, classify, open_classifier
 from conxp.pipeline.run import Run
@@ -85,7 +85,7 @@ class Embedded:
 
 def embed_inputs(inputs: Inputs, seed: int = 0, check: ClassCheck | None = None) -> Embedded:
     inputs.require_consistent()
-    find_device(inputs.device)
+    encoding_device(inputs.device)
     templates, prompts = read_templates(inputs.templates), read_templates(inputs.prompts)
     source, images, device = inputs.source, load_images(inputs.images), inputs.device
     extra = None if inputs.reference is None else _not_among(load_images(inputs.reference), images)

@@ -9,6 +9,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cache, cached_property
 from importlib.metadata import version
+from operator import attrgetter
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +18,7 @@ import torch
 from torch import Tensor
 
 from conxp.errors import ConxpError
-from conxp.oracles.devices import find_device
+from conxp.oracles.devices import encoding_device
 from conxp.vision import progress
 from conxp.vision.cache import VectorCache, cache_folder, digest, write_cached
 from conxp.vision.encoders import Encoder, evaluating, fingerprint
@@ -53,12 +54,12 @@ class Clip:
     def encode_words(self, words: Sequence[str], templates: Sequence[str]) -> np.ndarray:
         """float32[n, d]: for each word, the mean of its captions' unit embeddings."""
         keys = [digest(word, *templates) for word in words]
-        with VectorCache("words-1", self.text_fingerprint, keys) as known:
+        with VectorCache("words-2", self.text_fingerprint, keys) as known:
             missing = {key: word for key, word in zip(keys, words, strict=True) if key not in known.vectors}
             if missing:
                 model, _, tokenize = self._parts
                 order = sorted(missing, key=lambda key: len(missing[key]))
-                step, device = max(1, CAPTIONS_PER_BATCH // len(templates)), find_device(self.device)
+                step, device = max(1, CAPTIONS_PER_BATCH // len(templates)), encoding_device(self.device)
                 with evaluating(model, device), progress.bar("Encoding words", len(order)) as advance:
                     for start in range(0, len(order), step):
                         batch = order[start : start + step]
@@ -107,7 +108,8 @@ def _identify(name: str) -> Clip:
     scale = float(model.logit_scale.detach().exp())
     if not np.isfinite(scale):
         raise ConxpError(f"CLIP {name} has NaN or infinity as its logit scale. Check its weights.")
-    fields = vars(Clip(name, encoder.fingerprint, fingerprint(model), encoder.preprocessing, scale))
+    with evaluating(model, torch.device("cpu")):  # another thread may be in `encode_tokens`
+        fields = vars(Clip(name, encoder.fingerprint, fingerprint(model), encoder.preprocessing, scale))
     write_cached(_note(name), json.dumps({"clip": fields, "checksum": digest(fields).hex()}).encode())
     return Clip(**fields)
 
@@ -130,7 +132,9 @@ def _stamp(name: str) -> str:
     """Changes when weights on this disk do. Published ones are checked whenever they load."""
     path = Path(_split(name)[1] or name.removeprefix("local-dir:"))
     files = sorted(path.iterdir()) if path.is_dir() else [path] * path.exists()
-    return repr([(str(file.resolve()), file.stat().st_size, file.stat().st_ctime_ns) for file in files])
+    # A copy may keep the time of the last write, and on Windows `ctime` is the time of creation.
+    changes = attrgetter("st_size", "st_mtime_ns", "st_ctime_ns")
+    return repr([(str(file.resolve()), changes(file.stat())) for file in files])
 
 
 @cache

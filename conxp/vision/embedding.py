@@ -13,7 +13,7 @@ from torch import Tensor, nn
 
 from conxp import cluster
 from conxp.errors import ConxpError
-from conxp.oracles.devices import find_device
+from conxp.oracles.devices import encoding_device, out_of_memory
 from conxp.vision import progress
 from conxp.vision.cache import VectorCache
 from conxp.vision.encoders import Encoder, Preprocess, evaluating
@@ -21,8 +21,8 @@ from conxp.vision.images import ImageSet
 from conxp.vision.parcels import Parcel
 from conxp.vision.pictures import UnreadableImage, file_key
 
-# The number rises whenever `pictures` decodes a file differently.
-CACHE_KIND = "images-1"
+# The number rises whenever `pictures` decodes a file differently, or older vectors cannot be trusted.
+CACHE_KIND = "images-2"
 AGREEMENT = 3e-3
 """The relative difference that rounding can cause between one device and another."""
 
@@ -50,7 +50,7 @@ def embed(
     images: ImageSet, encoder: Encoder, *, device: torch.device | str | None = None, batch_size: int = 32
 ) -> Embeddings:
     """Each image is encoded once, ever: the cache knows it by its content and the encoder's fingerprint."""
-    where = find_device(device)
+    where = encoding_device(device)
     unreadable: dict[bytes, str] = {}
     with VectorCache(CACHE_KIND, encoder.fingerprint, images.keys) as cache:
         if encoder.at_hand and not _agrees(images, encoder, cache.vectors, where):
@@ -83,7 +83,7 @@ def embed(
 
 
 def _encode(model: _Model, images: ImageSet, rows: Sequence[int], unreadable: dict[bytes, str]) -> Encoded:
-    where = find_device(model.device)
+    where = encoding_device(model.device)
     fitting = model.batch_size
     with evaluating(model.module, where):
         for done, batch in _batches(images, rows, model.preprocess, model.batch_size, unreadable):
@@ -107,7 +107,7 @@ def _encode_parcel(
     model: _Model, parcel: Parcel
 ) -> tuple[list[tuple[list[int], np.ndarray]], dict[bytes, str]]:
     unreadable: dict[bytes, str] = {}
-    model.module.to(find_device(model.device))  # the worker's own copy, which stays there between jobs
+    model.module.to(encoding_device(model.device))  # the worker's own copy, which stays there between jobs
     with parcel.opened() as images:
         batches = list(_encode(model, images, range(len(images)), unreadable))
     return [([parcel.rows[place] for place in places], vectors) for places, vectors in batches], unreadable
@@ -135,9 +135,9 @@ def _forward(module: nn.Module, batch: Tensor, device: torch.device, size: int) 
                 module(part.to(device, dtype)).reshape(len(part), -1).cpu() for part in batch.split(size)
             ]
             return torch.cat(parts).float().numpy(), size
-        except torch.OutOfMemoryError:
+        except RuntimeError as error:
             size = min(size, len(batch)) // 2
-            if not size:
+            if not size or not out_of_memory(error):
                 raise
 
 

@@ -5,15 +5,19 @@ from __future__ import annotations
 import hashlib
 import re
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass
+from threading import RLock
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
 import torch
 from PIL import Image
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
+
+from conxp.vision.precision import whole_float32
 
 Preprocess = Callable[[Image.Image], Tensor]
 
@@ -74,28 +78,33 @@ class _OneDnnLinear(TorchFunctionMode):
     """Sends float32 linear layers to oneDNN, which unlike torch's default BLAS is fast on AMD CPUs too."""
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if func is nn.functional.linear and len(args) == 3 and args[0].dim() > 1:
-            plain = (type(t) in (Tensor, nn.Parameter) and t.dtype == torch.float32 for t in args[:2])
-            if all(plain):
+        if func is nn.functional.linear and len(args) == 3:
+            batch, weight, bias = args
+            tensors = args[: 2 if bias is None else 3]
+            plain = all(type(t) in (Tensor, nn.Parameter) and t.dtype == torch.float32 for t in tensors)
+            # oneDNN reads the bias's memory as it lies, with no regard for its strides or its shape.
+            in_a_row = bias is None or (bias.is_contiguous() and bias.shape == weight.shape[:1])
+            if plain and in_a_row and batch.dim() >= weight.dim() == 2:
                 return torch.ops.mkldnn._linear_pointwise(*args, "none", [], "")
         return func(*args, **(kwargs or {}))
 
 
+_locks: WeakKeyDictionary[nn.Module, RLock] = WeakKeyDictionary()
+
+
 @contextmanager
 def evaluating(module: nn.Module, device: torch.device) -> Iterator[None]:
-    """Eval mode on the device with no gradients. Afterwards the module is as the caller had it."""
-    modes = [(layer, layer.training) for layer in module.modules()]
-    home = next((parameter.device for parameter in module.parameters()), device)
+    """Eval mode on the device with no gradients. Afterwards the module is as the caller had it.
+
+    Threads that share a layer take turns, or one would restore its mode or hook it under the other.
+    """
     one_dnn = device.type == "cpu" and torch.backends.cpu.get_cpu_capability() in ("AVX2", "AVX512")
     one_dnn = one_dnn and hasattr(torch.ops.mkldnn, "_linear_pointwise")
-    tf32 = torch.backends.cudnn.allow_tf32
-    try:
-        torch.backends.cudnn.allow_tf32 = False  # its ten bits would give a GPU other explanations
+    with ExitStack() as undo:
+        for layer in sorted(module.modules(), key=id):
+            undo.enter_context(_locks.setdefault(layer, RLock()))
+            undo.callback(setattr, layer, "training", layer.training)
+        undo.callback(module.to, next((parameter.device for parameter in module.parameters()), device))
         module.eval().to(device)
-        with torch.no_grad(), _OneDnnLinear() if one_dnn else nullcontext():
+        with torch.no_grad(), whole_float32(device), _OneDnnLinear() if one_dnn else nullcontext():
             yield
-    finally:
-        torch.backends.cudnn.allow_tf32 = tf32
-        module.to(home)
-        for layer, training in modes:
-            layer.training = training
