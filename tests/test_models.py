@@ -7,6 +7,7 @@ import datetime
 import logging
 import pathlib
 import warnings
+from functools import partial
 
 import numpy as np
 import pytest
@@ -118,6 +119,40 @@ def test_a_confident_softmax_hides_no_step_after_the_last_layer():
     both_ways(confident(0))
     with pytest.raises(ConxpError, match="do not reproduce its logits"):
         both_ways(confident(torch.arange(4)))
+
+
+def test_a_class_that_is_ruled_out_hides_no_step_after_the_last_layer():
+    for last in nn.Identity(), nn.Softmax(1), nn.LogSoftmax(1):
+        plain, shifted = Net(last=last), Net(last=lambda logits, last=last: last(logits + torch.arange(4)))
+        plain.fc2.bias.data[0] = shifted.fc2.bias.data[0] = -1e12
+        both_ways(plain)
+        with pytest.raises(ConxpError, match="do not reproduce its logits"):
+            both_ways(shifted)
+
+
+def probed(model, batch=BATCH, classes=0):
+    encoder, _ = split(model, batch[:2], None, "net", needs_head=False, classes=classes).encoder.load()
+    with evaluating(encoder, torch.device("cpu")):
+        return encoder(batch)
+
+
+def test_a_probe_gets_features_and_never_the_scores_of_a_head_that_cannot_be_cut():
+    import timm
+    from torchvision.models import squeezenet1_1
+
+    deit = timm.create_model("deit_tiny_distilled_patch16_224", img_size=32, depth=1, num_classes=7).eval()
+    levit = timm.create_model("levit_128s", img_size=32, depth=(1, 1, 1), num_classes=7).eval()
+    squeeze, scaled = squeezenet1_1(num_classes=7).eval(), Net(7, lambda logits: logits / 2).eval()
+    scaled.fc1.register_forward_hook(lambda layer, inputs, output: setattr(layer, "gave", output))
+    close = partial(torch.testing.assert_close, atol=1e-4, rtol=1e-4)
+    close(probed(deit), deit.forward_features(BATCH)[:, 1])
+    close(levit.head_dist.linear(probed(levit)), levit.head_dist(levit.forward_features(BATCH).mean(1)))
+    close(probed(squeeze), squeeze.features(BATCH).mean((2, 3)))
+    close(probed(scaled, classes=7), scaled.fc1.gave.relu())
+    backbone = Net(40, torch.tanh).eval()
+    close(probed(backbone, classes=7), backbone(BATCH))
+    with pytest.raises(ConxpError, match=r"scores for classes.*--layer"):
+        probed(Net(40, lambda features: (features @ torch.ones(40, 5)).softmax(1)))
 
 
 def test_cutting_leaves_the_model_as_it_was():

@@ -173,6 +173,39 @@ def test_a_head_on_features_is_treated_like_that_of_a_whole_model(explain, model
     torch.testing.assert_close(saved[:, -outputs:].float(), head.eval()(features))
 
 
+class Ending(nn.Module):
+    def __init__(self, model, last):
+        super().__init__()
+        self.model, self.last = model, last
+
+    def forward(self, batch):
+        return self.last(self.model(batch))
+
+
+def test_a_sigmoid_over_several_outputs_is_single_label_only_if_the_user_says_so(explain, model, batch):
+    given = {"features": model[:-1](batch[0]), "preprocess": None}
+    for whole, options in [
+        (nn.Sequential(*model, nn.Sigmoid()), {}),
+        (Ending(model, lambda logits: 1 / (1 + (-logits).exp())), {}),
+        (Ending(model, torch.sigmoid), {"layer": "model.2"}),
+        (nn.Sequential(model[-1], nn.Sigmoid()), given),
+        (lambda features: model[-1](features.float()).sigmoid(), given),
+    ]:
+        with pytest.raises(ConxpError, match=r"sigmoid.*--single-label"):
+            explain(whole, **options)
+        run = explain(whole, single_label=True, behaviors={}, **options)
+        assert (run.subject.predictions == model(batch[0]).argmax(1).numpy()).all()
+    assert explain(lambda features: model[-1](features.float()).softmax(1), behaviors={}, **given)
+
+
+def test_a_model_whose_configuration_says_multi_label_is_refused(explain):
+    transformers = pytest.importorskip("transformers")
+    sizes = {"embedding_size": 4, "hidden_sizes": [8], "depths": [1], "num_labels": 3}
+    config = transformers.ResNetConfig(problem_type="multi_label_classification", **sizes)
+    with pytest.raises(ConxpError, match=r"multi-label.*--single-label"):
+        explain(transformers.ResNetForImageClassification(config))
+
+
 def test_words_near_no_image_give_way(explain, monkeypatch):
     run = explain(behaviors={})
     subject, eligible = run.subject, np.flatnonzero(run.pool.weights)

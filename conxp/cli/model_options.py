@@ -37,6 +37,9 @@ Preprocess = Annotated[
 Probe = Annotated[
     bool, Option("--probe", help="Fit a linear head on the model's features, and explain that.")
 ]
+SingleLabel = Annotated[
+    bool, Option("--single-label", help="The highest output is the answer, though the model has a sigmoid.")
+]
 Reference = Annotated[
     str | None, Option(metavar="DIR", help="More images to learn the words' meaning from; no labels needed.")
 ]

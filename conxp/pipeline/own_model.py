@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch import nn
 
 from conxp.engine.oracle import to_numpy
 from conxp.errors import ConxpError
@@ -20,7 +21,7 @@ from conxp.vision.classes import Names, class_names
 from conxp.vision.embedding import embed
 from conxp.vision.encoders import Encoder, Preprocess
 from conxp.vision.files import user_path
-from conxp.vision.heads import linear_head, plain_head, two_sided
+from conxp.vision.heads import last_steps, linear_head, plain_head, two_sided
 from conxp.vision.images import ImageSet
 from conxp.vision.inputs import choose_preprocessing, sample_batch
 from conxp.vision.models import Model, load_model
@@ -28,6 +29,8 @@ from conxp.vision.outputs import Outputs, match_outputs, require_plausible_order
 from conxp.vision.probe import fit_probe
 from conxp.vision.splitting import split
 from conxp.vision.textfiles import Listing, read_list
+
+SIGMOID = "The model ends in a sigmoid, as a multi-label classifier does"
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,6 +44,8 @@ class Source:
     probe: bool = False
     features: Any = None
     """The images' features, if the user has them already. `model` is then the head."""
+    single_label: bool = False
+    """The highest output is the answer, though the model looks multi-label."""
 
     @property
     def is_zero_shot(self) -> bool:
@@ -88,6 +93,8 @@ def open_classifier(
         matched = Outputs(images.classes, tuple(range(len(images.classes))), "")
     else:
         count = head(torch.zeros(2, width, dtype=torch.float64)).reshape(2, -1).shape[1]
+        if not source.single_label:
+            _refuse_multi_label(model.multi_label if model else SIGMOID * _drops_sigmoid(source.model))
         known = (model.classes, model.imagenet) if model else ((), False)
         matched = match_outputs(count, images.classes, given, *known)
     listed = list(matched.names)
@@ -101,7 +108,16 @@ def open_model(source: Source, images: ImageSet) -> tuple[Model, Encoder, Head |
     model = load_model(source.model, source.weights, needs_head=not source.probe)
     preprocess = choose_preprocessing(model, images, source.preprocess)
     sample = sample_batch(images, preprocess)
-    halves = split(model.module, sample, preprocess, model.name, source.layer, needs_head=not source.probe)
+    halves = split(
+        model.module,
+        sample,
+        preprocess,
+        model.name,
+        source.layer,
+        needs_head=not source.probe,
+        classes=len(images.classes),
+    )
+    model = replace(model, multi_label=SIGMOID) if halves.sigmoid else model
     weights = source.weights and os.path.abspath(user_path(source.weights))
     title = model.name + (f" with the weights in {Path(weights).name}" if weights else "")
     about = {
@@ -139,6 +155,10 @@ def classify(
         images = replace(images, splits=tuple(splits.tolist()))
         notes.append("The behaviours and the accuracy come from images that the probe was not fitted on.")
     else:
+        if not source.single_label and _hides_sigmoid(head, features):
+            _refuse_multi_label(
+                "The model's outputs lie between 0 and 1 but do not sum to 1, as a sigmoid's do"
+            )
         notes.append(f"Outputs: {len(classifier.classes):,}, named by {classifier.matched.source}.")
 
     outputs, predictions = classifier.matched.of_class, predict(head, features)
@@ -149,6 +169,28 @@ def classify(
     if judged:
         progress.note(f"Accuracy: {right / judged:.1%} on {judged:,} images")
     return subject
+
+
+def _refuse_multi_label(evidence: str) -> None:
+    if evidence:
+        raise ConxpError(
+            f"{evidence}, and conxp explains a choice of one class. If each image has one class and the "
+            "highest output is the model's answer, pass --single-label."
+        )
+
+
+def _drops_sigmoid(head: Any) -> bool:
+    before, last = last_steps(head)
+    return isinstance(last, nn.Sigmoid) and getattr(before, "out_features", None) != 1
+
+
+def _hides_sigmoid(head: Head, features: np.ndarray) -> bool:
+    """A head that is code can be judged only by what it gives for the images."""
+    if isinstance(last_steps(head)[1], nn.Linear):
+        return False
+    with torch.no_grad():
+        scores = head(torch.tensor(features[:: len(features) // 500 + 1]).double())
+    return bool(((scores >= 0) & (scores <= 1)).all() and (scores.sum(1) - 1).abs().max() > 0.01)
 
 
 def _features(source: Source, count: int) -> np.ndarray:

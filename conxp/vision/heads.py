@@ -20,6 +20,11 @@ def leaves(module: nn.Module) -> Iterator[nn.Module]:
         yield module
 
 
+def last_steps(head: Any) -> list[Any]:
+    """The last two, or None for each that is lacking."""
+    return [None, None, *(leaves(head) if isinstance(head, nn.Module) else ())][-2:]
+
+
 def _is_among(layer: nn.Module, *kinds: type[nn.Module]) -> bool:
     return any(is_plain(layer, kind) for kind in kinds)
 

@@ -35,6 +35,8 @@ class Model:
     """What was chosen in loading it, for the user to read."""
     untrained: Sequence[str] = ()
     """The tensors that its files lacked, and that hold random numbers."""
+    multi_label: str = ""
+    """What shows that each output is a yes-or-no answer of its own, if anything does."""
 
 
 def load_model(
@@ -182,7 +184,10 @@ def _described(module: Any, name: str) -> Model:
     if labels := getattr(getattr(module, "config", None), "id2label", None):
         classes = [labels[i] for i in sorted(labels, key=int)]
         source = getattr(module.config, "name_or_path", "")
-        return Model(name, module, _processor(source), () if classes[0] == "LABEL_0" else classes)
+        model = Model(name, module, _processor(source), () if classes[0] == "LABEL_0" else classes)
+        multi_label = getattr(module.config, "problem_type", None) == "multi_label_classification"
+        multi_label = multi_label and len(classes) > 1
+        return replace(model, multi_label="Its configuration calls the model multi-label" * multi_label)
     if type(module).__module__.startswith("torchvision.models"):
         return Model(name, module, imagenet=True)
     return Model(name, module)

@@ -17,7 +17,9 @@ from conxp.vision.encoders import Encoder, Preprocess, evaluating
 from conxp.vision.heads import leaves, plain_head, two_sided
 
 MAX_FEATURES = 8192
+COUNTS = ("num_classes", "num_labels")
 CPU = torch.device("cpu")
+WEIGHTED = (nn.Linear, nn.Conv2d)
 
 
 @dataclass(frozen=True)
@@ -27,6 +29,8 @@ class Halves:
     """A float64 copy, from [B, d] to logits. None for a backbone."""
     width: int
     """d, the number of features."""
+    sigmoid: bool = False
+    """The model ends in a sigmoid over several outputs, which the head lacks."""
 
 
 class _Call(NamedTuple):
@@ -46,27 +50,30 @@ def split(
     layer: str | None = None,
     *,
     needs_head: bool = True,
+    classes: int = 0,
 ) -> Halves:
-    """Cut before the last linear layer, or after `layer`. The cut is checked on the batch `sample`."""
+    """Cut before the last linear layer, or after `layer`. The cut is checked on the batch `sample`.
+
+    `classes` is the number in the data, which helps to tell a backbone's features from a classifier's scores.
+    """
     with evaluating(model, CPU):
         calls, logits = _trace(model, sample, name)
         cut, features = _cut(model, calls, layer, name)
-        head = None
+        head, ending = None, None
         if cut and (needs_head or not layer):
             heads = _later_layers(model, calls, cut, features) if layer else [nn.Sequential(cut.module)]
             copies = (copy.deepcopy(head).double().requires_grad_(False) for head in heads)
-            head = next(
-                (head for head in map(plain_head, copies) if _reproduces(head, features, logits)), None
-            )
+            tried = ((head, _ending(head, features, logits)) for head in map(plain_head, copies))
+            head, ending = next((pair for pair in tried if pair[1]), (None, None))
     if head is None and needs_head:
         where = f"after {layer!r}" if layer else "at its last linear layer"
         raise ConxpError(
             f"{name} cannot be cut {where}: the two halves do not reproduce its logits. With --layer, name a "
-            f"layer that everything passes through (the last are {_last_names(calls)}), or fit a head with "
-            "--probe."
+            f"layer that everything passes through (the last are {_last_names(calls)}), or explain a "
+            "new head on its features with --probe."
         )
-    if head is None and not layer:  # a backbone, whose output is the features
-        cut, features = None, logits
+    if head is None and not layer:
+        cut, features = _for_probe(model, calls, logits, classes, name)
     if features[0].numel() > MAX_FEATURES:
         raise ConxpError(
             f"{name} has {features[0].numel():,} features there, and the limit is {MAX_FEATURES:,}. With "
@@ -81,7 +88,8 @@ def split(
     encoder = Encoder.of(_without(model, unused), preprocess, name, where)
     first_half = _FirstHalf(model, cut.name if cut else "", at_input=not layer and cut is not None)
     encoder = replace(encoder, load=lambda: (first_half, preprocess))
-    return Halves(encoder, two_sided(head) if needs_head else None, features[0].numel())
+    sigmoid = ending == "sigmoid" and logits.shape[1] > 1
+    return Halves(encoder, two_sided(head) if needs_head else None, features[0].numel(), sigmoid)
 
 
 class _Reached(Exception):
@@ -106,7 +114,7 @@ class _FirstHalf(nn.Module):
 
     def _features(self, batch: Tensor) -> Tensor:
         def stop(module: nn.Module, inputs: tuple[Any, ...], *output: Any) -> None:
-            raise _Reached(_tensor(output[0] if output else inputs[0]))
+            raise _Reached(_tensor(output[0]) if output else _pooled(inputs[0], module))
 
         layer = self.model.get_submodule(self.layer)
         with (layer.register_forward_pre_hook if self.at_input else layer.register_forward_hook)(stop):
@@ -137,7 +145,7 @@ def _trace(model: nn.Module, sample: Tensor, name: str) -> tuple[list[_Call], Te
         return value.clone() if isinstance(value := _tensor(value), Tensor) else None
 
     def begin(module: nn.Module, inputs: Any) -> None:
-        running.append((len(calls), kept(inputs) if isinstance(module, nn.Linear) else None))
+        running.append((len(calls), _pooled(kept(inputs), module) if isinstance(module, WEIGHTED) else None))
 
     def end(module: nn.Module, inputs: Any, output: Any) -> None:
         calls.append(_Call(names[module], module, *running.pop(), kept(output)))
@@ -173,6 +181,32 @@ def _cut(model: nn.Module, calls: list[_Call], layer: str | None, name: str) -> 
     if len(found) > 1 or found[0].output is None:
         raise ConxpError(f"{name} cannot be cut after {layer!r}, which must run once and give a tensor.")
     return found[0], found[0].output
+
+
+def _for_probe(
+    model: nn.Module, calls: list[_Call], output: Tensor, classes: int, name: str
+) -> tuple[_Call | None, Tensor]:
+    """A backbone's output. Where that is a score for each class, what the layer that gives them reads."""
+    width = output.shape[1]
+    declared = [vars(part).get(count) for part in model.modules() for count in COUNTS]
+    sums_to_one = any(((p >= 0).all() and (p.sum(1) - 1).abs().max() < 0.01) for p in (output, output.exp()))
+    if width not in (1, classes, 1000, *declared) and not sums_to_one:
+        return None, output
+    weighted = [call for call in calls if isinstance(call.module, WEIGHTED)]
+    for last in weighted[-1:]:
+        runs_once = sum(call.module is last.module for call in weighted) == 1
+        per_image = last.input is not None and last.input.shape[:-1] == output.shape[:1]
+        if runs_once and per_image and len(last.module.weight) == width:  # type: ignore[arg-type]
+            return last, last.input
+    raise ConxpError(
+        f"The {width:,} outputs of {name} seem to be scores for classes, and a probe needs features. With "
+        f"--layer, name the layer that gives those (the last are {_last_names(calls)})."
+    )
+
+
+def _pooled(features: Any, reader: nn.Module) -> Any:
+    """A convolutional classifier reads a map of features."""
+    return features.mean((-2, -1)) if isinstance(reader, nn.Conv2d) and features is not None else features
 
 
 def _index(calls: list[_Call], cut: _Call) -> int:
@@ -217,26 +251,27 @@ def _rest_of_graph(model: nn.Module, layer: str) -> nn.Module:
     return fx.GraphModule(model, graph)
 
 
-def _reproduces(head: nn.Module, features: Tensor | None, expected: Tensor) -> bool:
-    """Up to a last softmax or sigmoid, which changes no prediction."""
+def _ending(head: nn.Module, features: Tensor | None, expected: Tensor) -> str | None:
+    """The last step that turns the head's output into the model's and changes no prediction, if any does."""
     if features is None or len(features) != len(expected):
-        return False
+        return None
     try:
         logits = _tensor(head(features.double().flatten(1).clone())).reshape(expected.shape)
     except (RuntimeError, TypeError, ValueError, IndexError, AttributeError):
-        return False
+        return None
     precision = max(1e-4, 8 * torch.finfo(expected.dtype).eps)
-    tolerance = precision * float(expected.abs().max())
-    if (logits - expected).abs().max() <= tolerance:
-        return True
+    # For each class, or one that a huge negative bias rules out would excuse any error in the others.
+    scale = logits.abs().amax(0).clamp_min(logits.amax(1).abs().max())
+    if ((logits - expected).abs() <= precision * scale).all():
+        return "identity"
     # Probabilities are compared by their logarithms, or a confident model would agree with any head.
     floor = max(1e-30, torch.finfo(expected.dtype).tiny / precision)
-    logarithms = expected.double().clamp_min(floor).log()
-    pairs = [(logits.log_softmax(1), expected.double())]
+    pairs = {"log softmax": (logits.log_softmax(1), expected)}
     if (expected >= 0).all():
-        pairs += [(form.clamp_min(floor).log(), logarithms) for form in (logits.softmax(1), logits.sigmoid())]
-    tolerance = 2 * precision * max(1.0, float(logits.abs().max()))
-    return any((ours - theirs).abs().max() <= tolerance for ours, theirs in pairs)
+        for step, form in ("softmax", logits.softmax(1)), ("sigmoid", logits.sigmoid()):
+            pairs[step] = form.clamp_min(floor).log(), expected.double().clamp_min(floor).log()
+    tolerance = 2 * precision * scale.clamp_min(1)
+    return next((step for step, (a, b) in pairs.items() if ((a - b).abs() <= tolerance).all()), None)
 
 
 def _without(module: nn.Module, names: set[str], path: str = "") -> nn.Module:
@@ -246,6 +281,6 @@ def _without(module: nn.Module, names: set[str], path: str = "") -> nn.Module:
     trimmed = copy.copy(module)
     children = ((key, child) for key, child in module.named_children() if path + key not in names)
     trimmed._modules = {key: _without(child, names, f"{path}{key}.") for key, child in children}
-    for count in ("num_classes", "num_labels"):
+    for count in COUNTS:
         vars(trimmed).pop(count, None)
     return trimmed
