@@ -17,7 +17,7 @@ from safetensors.torch import save_file
 from torch import nn
 
 from conxp.errors import ConxpError
-from conxp.vision.checkpoints import load_weights
+from conxp.vision import checkpoints
 from conxp.vision.classes import class_names
 from conxp.vision.encoders import evaluating
 from conxp.vision.models import load_model
@@ -198,6 +198,10 @@ def test_a_new_head_keeps_the_fingerprint_and_any_other_change_does_not():
     assert fingerprint() != first
 
 
+def load_weights(module, path, name, **options):
+    return checkpoints.load_weights(module, checkpoints.read_checkpoint(path), name, **options)
+
+
 def prefixed(state, prefix):
     return {prefix + key: value for key, value in state.items()}
 
@@ -280,14 +284,17 @@ def test_a_backbone_under_a_probe_keeps_its_own_last_layer(tmp_path):
     assert torch.equal(fresh(BATCH), trained(BATCH))
 
 
-def test_a_googlenet_that_began_pretrained_loads_without_auxiliary_heads(tmp_path):
+def test_a_googlenet_rescales_its_input_only_if_it_began_from_torchvisions_weights(tmp_path):
     from torchvision.models import googlenet
 
-    trained = googlenet(num_classes=2, aux_logits=False, transform_input=True, init_weights=False).eval()
+    trained = googlenet(num_classes=2, aux_logits=False, init_weights=False)
+    trained(BATCH)
     torch.save(trained.state_dict(), tmp_path / "net.pt")
-    assert torch.equal(
-        load_model("torchvision:googlenet", tmp_path / "net.pt").module.eval()(BATCH), trained(BATCH)
-    )
+    with pytest.raises(ConxpError, match=r"transform_input.*googlenet\.IMAGENET1K_V1.*googlenet\.scratch"):
+        load_model("torchvision:googlenet", tmp_path / "net.pt")
+    for tag, trained.transform_input in ("IMAGENET1K_V1", True), ("scratch", False):
+        loaded = load_model(f"torchvision:googlenet.{tag}", tmp_path / "net.pt").module
+        assert torch.equal(loaded.eval()(BATCH), trained.eval()(BATCH))
 
 
 def test_an_object_in_a_checkpoint_is_never_built(tmp_path):

@@ -348,6 +348,23 @@ def test_zero_shot_runs_take_new_images_too(explain, home):
     assert list(later.behaviors[0].results[0].axps) == list(run.behaviors[0].results[0].axps)
 
 
+def test_zero_shot_clip_takes_other_preprocessing_and_keeps_it_for_new_images(explain, home):
+    import open_clip
+
+    model = open_clip.create_model(f"local-dir:{home / 'clip'}").eval()
+    steps = transforms.Compose([transforms.Resize((16, 16)), transforms.ToTensor()])
+    for given, again in ("crop=none,mean=0,std=1,interpolation=bilinear", None), (steps, steps):
+        run = explain(None, preprocess=given, size=8, behaviors={})
+        expected = model.encode_image(steps(run.subject.images.open(3))[None], normalize=True).detach()
+        later = conxp.explain_model(None, run.subject.images.item(3), from_run=run, preprocess=again, limit=1)
+        for features in run.subject.features[3:4], later.subject.features:
+            np.testing.assert_allclose(features, expected, atol=1e-5)
+    with pytest.raises(ConxpError, match="not the model of the run"):
+        conxp.explain_model(None, run.subject.images.item(3), from_run=run)
+    with pytest.raises(ConxpError, match=r"fails on images of shape \[3, 32, 32\]"):
+        explain(None, preprocess="size=32")
+
+
 def test_a_damaged_file_among_new_images_is_named(explain, home, tmp_path, capsys):
     run = explain(None, preprocess=None, size=8, behaviors={})
     shutil.copy(home / "images" / "red" / "00.png", tmp_path)

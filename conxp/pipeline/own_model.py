@@ -59,7 +59,7 @@ class Source:
     @property
     def own_options(self) -> list[str]:
         """The options given that only a model of the user's own can take."""
-        return [name for name in ("weights", "layer", "preprocess", "probe") if getattr(self, name)]
+        return [name for name in ("weights", "layer", "probe") if getattr(self, name)]
 
 
 @dataclass(frozen=True, eq=False)

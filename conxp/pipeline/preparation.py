@@ -104,7 +104,10 @@ def embed_inputs(inputs: Inputs, seed: int = 0, check: ClassCheck | None = None)
 
     clip = replace(load_clip(inputs.clip), device=device)
     if classifier is None:
+        clip = clip.preprocessed(source.preprocess, images)
         subject = zero_shot(images, clip, classes, outputs, prompts, device)
+        if isinstance(source.preprocess, str):
+            subject = subject.noting(f"Preprocessing: {clip.preprocessing}", preprocess=source.preprocess)
         if extra:
             more = unit(embed(extra, clip.encoder, device=device).vectors).astype(np.float32)
             subject = replace(subject, extra_reference=more)

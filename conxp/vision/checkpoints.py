@@ -57,15 +57,36 @@ class _Weights(NamedTuple):
     outside: dict[str, Tensor]
 
 
-def load_weights(
-    module: nn.Module, path: str | os.PathLike[str], name: str, needs_head: bool = True
-) -> Loaded:
-    """Load a checkpoint into `module`, resizing its last layer to fit. `FILE#KEY` chooses among several."""
+class Checkpoint(NamedTuple):
+    file: Path
+    content: Any
+    wanted: str | None
+    """Which of several sets of weights the user asked for."""
+
+    @property
+    def arguments(self) -> Mapping[str, Any]:
+        """The options of the script that trained it, where it saved them."""
+        saved = self.content.get("args") if isinstance(self.content, Mapping) else None
+        return {**saved, **getattr(saved, "__dict__", {})} if isinstance(saved, Mapping) else {}
+
+    @property
+    def tensors(self) -> Iterator[tuple[str, Tensor]]:
+        for _, entries in _dictionaries(self.content):
+            yield from ((str(key), value) for key, value in entries.items() if isinstance(value, Tensor))
+
+
+def read_checkpoint(path: str | os.PathLike[str]) -> Checkpoint:
+    """`FILE#KEY` chooses among several sets of weights."""
     file, wanted = user_path(path), None
     if "#" in file.name and not file.is_file():
         stem, _, wanted = file.name.rpartition("#")
         file = file.parent / stem
-    content = _read(file)
+    return Checkpoint(file, _read(file), wanted)
+
+
+def load_weights(module: nn.Module, checkpoint: Checkpoint, name: str, needs_head: bool = True) -> Loaded:
+    """Load a checkpoint into `module`, resizing its last layer to fit."""
+    file, content, wanted = checkpoint
     state, notes = _choose(content, module.state_dict(), file, wanted)
     notes += _fit_head(module, state, needs_head)
     expected = module.state_dict()

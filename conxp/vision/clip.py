@@ -6,7 +6,7 @@ import json
 import logging
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache, cached_property
 from importlib.metadata import version
 from operator import attrgetter
@@ -21,7 +21,12 @@ from conxp.errors import ConxpError
 from conxp.oracles.devices import encoding_device
 from conxp.vision import progress
 from conxp.vision.cache import VectorCache, cache_folder, digest, write_cached
-from conxp.vision.encoders import Encoder, evaluating, fingerprint
+from conxp.vision.encoders import Encoder, Preprocess, evaluating, fingerprint
+from conxp.vision.images import ImageSet
+from conxp.vision.inputs import choose_preprocessing, sample_batch
+from conxp.vision.models import FROM_SCRATCH, Model
+from conxp.vision.preprocessing import from_open_clip
+from conxp.vision.splitting import CPU, taking
 
 DEFAULT_CLIP = "ViT-B-32-quickgelu/laion400m_e32"
 CAPTIONS_PER_BATCH = 256
@@ -30,24 +35,47 @@ CAPTIONS_PER_BATCH = 256
 @dataclass(frozen=True)
 class Clip:
     name: str
-    """`ARCHITECTURE/TAG`, `ARCHITECTURE/path/to/checkpoint`, `hf-hub:OWNER/MODEL` or `local-dir:FOLDER`."""
+    """`ARCHITECTURE/TAG`, `ARCHITECTURE[.TAG]/path/to/file`, `hf-hub:OWNER/MODEL` or `local-dir:FOLDER`."""
     image_fingerprint: str
     text_fingerprint: str
     preprocessing: str
     logit_scale: float
     device: str | None = field(default=None, compare=False)
     """Where words are encoded. None is the best that there is."""
+    preprocess: Preprocess | None = field(default=None, compare=False)
+    """The user's, in place of its own."""
 
     @property
     def encoder(self) -> Encoder:
         def load() -> tuple[Any, Any]:
-            return self._parts[0].visual, self._parts[1]
+            return self._parts[0].visual, self.preprocess or self._parts[1]
 
         return Encoder(f"CLIP {self.name}", self.image_fingerprint, self.preprocessing, load)
 
+    def preprocessed(self, given: Preprocess | str | None, images: ImageSet) -> Clip:
+        """With the user's `--preprocess`, tried on some of the images."""
+        if given is None:
+            return self
+        tower, own = (
+            self.encoder.load()[0],
+            from_open_clip(self._parts[1], self._parts[0].visual.preprocess_cfg),
+        )
+        preprocess = choose_preprocessing(Model(self.name, tower, own), images, given)
+        sample = sample_batch(images, preprocess)
+        with evaluating(tower, CPU), taking(sample, f"CLIP {self.name}"):
+            tower(sample[:1])
+            encoder = Encoder.of(tower, preprocess, self.name)
+        return replace(
+            self,
+            image_fingerprint=encoder.fingerprint,
+            preprocessing=encoder.preprocessing,
+            preprocess=preprocess,
+        )
+
     @cached_property
     def _parts(self) -> tuple[Any, Any, Any]:
-        if _identify(self.name) != self:
+        now = _identify(self.name)
+        if now.text_fingerprint != self.text_fingerprint or (now != self and not self.preprocess):
             raise ConxpError(f"The weights of {self.name} have changed. Run the command again to use them.")
         return _create(self.name, _stamp(self.name))
 
@@ -108,7 +136,7 @@ def _identify(name: str) -> Clip:
     scale = float(model.logit_scale.detach().exp())
     if not np.isfinite(scale):
         raise ConxpError(f"CLIP {name} has NaN or infinity as its logit scale. Check its weights.")
-    with evaluating(model, torch.device("cpu")):  # another thread may be in `encode_tokens`
+    with evaluating(model, CPU):  # another thread may be in `encode_tokens`
         fields = vars(Clip(name, encoder.fingerprint, fingerprint(model), encoder.preprocessing, scale))
     write_cached(_note(name), json.dumps({"clip": fields, "checksum": digest(fields).hex()}).encode())
     return Clip(**fields)
@@ -137,35 +165,60 @@ def _stamp(name: str) -> str:
     return repr([(str(file.resolve()), changes(file.stat())) for file in files])
 
 
+def _as_trained(architecture: str, began_as: str, weights: str) -> dict[str, Any]:
+    """open_clip's options for the activation and the preprocessing, neither of which a file records."""
+    import open_clip
+
+    def options(tag: str) -> dict[str, Any]:
+        config = open_clip.get_pretrained_cfg(architecture, tag)
+        steps = {f"image_{key}": config.get(key) for key in ("mean", "std", "interpolation", "resize_mode")}
+        return steps | {
+            "force_quick_gelu": bool(config.get("quick_gelu")) and "quickgelu" not in architecture
+        }
+
+    if architecture not in open_clip.list_models():
+        raise ConxpError(
+            f"open_clip has no model {architecture!r}; see open_clip.list_pretrained(). For a classifier "
+            f"on Hugging Face, give hf:{architecture}/{weights}."
+        )
+    tags = open_clip.list_pretrained_tags_by_model(architecture)
+    if open_clip.get_pretrained_cfg(architecture, weights):
+        return options(weights)
+    if not Path(weights).is_file():
+        raise ConxpError(
+            f"{weights!r} is neither a file nor one of the weights of {architecture}: {', '.join(tags)}."
+        )
+    if began_as in (*tags, FROM_SCRATCH):
+        return options(began_as)
+    first, *others = map(options, tags or [FROM_SCRATCH])
+    if began_as or first["force_quick_gelu"] or any(other != first for other in others):
+        raise ConxpError(
+            f"{weights} does not record its activation (GELU or QuickGELU) or its preprocessing, and these "
+            f"differ among the weights of {architecture}. Give {architecture}.TAG/{weights}, where TAG is "
+            f"{FROM_SCRATCH} for open_clip's defaults, or the weights that it began from: {', '.join(tags)}."
+        )
+    return first
+
+
 @cache
 def _create(name: str, stamp: str) -> tuple[Any, Any, Any]:
     progress.note(f"Loading CLIP {name}")
     import open_clip
 
     architecture, weights = _split(name)
+    options = {}
     if weights:
-        if architecture not in open_clip.list_models():
-            raise ConxpError(
-                f"open_clip has no model {architecture!r}; see open_clip.list_pretrained(). For a classifier "
-                f"on Hugging Face, give hf:{name}."
-            )
-        config = open_clip.get_pretrained_cfg(architecture, weights)
-        if not config and not Path(weights).is_file():
-            tags = ", ".join(open_clip.list_pretrained_tags_by_model(architecture))
-            raise ConxpError(
-                f"{weights!r} is neither a file nor one of the weights of {architecture}: {tags}."
-            )
-    # open_clip only warns when the weights were trained with another activation than the architecture's.
-    quick_gelu = bool(weights and config.get("quick_gelu"))
+        architecture, _, began_as = architecture.partition(".")
+        options = _as_trained(architecture, began_as, weights)
     disabled = logging.root.manager.disable
     logging.disable(logging.ERROR)
     try:
         model, _, preprocess = open_clip.create_model_and_transforms(
-            architecture, weights, force_quick_gelu=quick_gelu, require_pretrained=True
+            architecture, weights, require_pretrained=True, **options
         )
         return model.eval(), preprocess, open_clip.get_tokenizer(architecture)
     except Exception as error:  # the hub, torch and open_clip each raise their own
-        on_disk = name.startswith("local-dir:") or (weights and not config)
+        on_disk = name.startswith("local-dir:") or (weights and Path(weights).is_file())
         remedy = (
             "The checkpoint must be whole, and fit the architecture."
             if on_disk

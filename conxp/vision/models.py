@@ -15,10 +15,13 @@ from torch import nn
 
 from conxp.errors import ConxpError
 from conxp.vision import preprocessing, progress
-from conxp.vision.checkpoints import load_weights
+from conxp.vision.checkpoints import Checkpoint, load_weights, read_checkpoint
 from conxp.vision.encoders import Preprocess
+from conxp.vision.processors import from_hugging_face
 
 LIBRARIES = ("timm", "torchvision", "hf")
+FROM_SCRATCH = "scratch"
+"""In place of a tag of published weights, for a checkpoint that began from none."""
 
 
 @dataclass(frozen=True)
@@ -62,9 +65,13 @@ def load_model(
         )
     progress.note(f"Loading {model}")
     builders = {"timm": _from_timm, "torchvision": _from_torchvision, "hf": _from_hugging_face}
-    built = builders[library](name, not weights) if library in builders else _from_function(model)
-    if weights:
-        classes, notes = load_weights(built.module, weights, model, needs_head)
+    checkpoint = read_checkpoint(weights) if weights else None
+    built = builders[library](name, checkpoint) if library in builders else _from_function(model)
+    if checkpoint:
+        classes, notes = load_weights(built.module, checkpoint, model, needs_head)
+        recorded = preprocessing.recorded(checkpoint.arguments)
+        if recorded and isinstance(built.preprocess, preprocessing.Preprocessing):
+            built = replace(built, preprocess=built.preprocess.changed(recorded))
         # timm's names are those of the weights that these replace.
         built = replace(built, classes=classes or (() if built.imagenet else built.classes), notes=notes)
     elif lacking := [key for key in built.untrained if needs_head or "classifier" not in key]:
@@ -112,33 +119,65 @@ def _require_known(library: str, name: str, known: Sequence[str]) -> None:
         raise ConxpError(f"{library} has no model {name!r}.{hint}")
 
 
-def _from_timm(name: str, pretrained: bool) -> Model:
+def _from_timm(name: str, checkpoint: Checkpoint | None) -> Model:
     import timm
 
+    options: dict[str, Any] = {}
     if ":" not in name:
         _require_known("timm", name.partition(".")[0], timm.list_models())
+        if checkpoint and checkpoint.arguments:
+            name, options = _as_timm_built(name, checkpoint)
     with _downloading(f"timm:{name}"):
-        return _described(timm.create_model(name, pretrained=pretrained), name)
+        return _described(timm.create_model(name, pretrained=not checkpoint, **options), name)
 
 
-def _from_torchvision(name: str, pretrained: bool) -> Model:
+def _as_timm_built(name: str, checkpoint: Checkpoint) -> tuple[str, dict[str, Any]]:
+    """The name and options in a checkpoint of timm's trainer. Most leave no trace in the weights."""
+    import timm
+
+    arguments, architecture = checkpoint.arguments, name.partition(".")[0]
+    trained = arguments.get("model")
+    if trained == checkpoint.content.get("arch") and str(trained).partition(".")[0] in timm.list_models():
+        if str(trained).partition(".")[0] != architecture:
+            raise ConxpError(f"{checkpoint.file} was trained as {trained}. Give --model timm:{trained}.")
+        name = str(trained) if name == architecture else name
+    options = {"global_pool": arguments.get("gp"), "bn_eps": arguments.get("bn_eps")}
+    channels, *size = preprocessing.recorded(arguments).get("input_size", [arguments.get("in_chans")])
+    fixed = size and timm.get_pretrained_cfg_value(architecture, "fixed_input_size")
+    options |= {"in_chans": channels, "img_size": tuple(size) if fixed else None}
+    options |= arguments.get("model_kwargs") or {}
+    # A file must not have other files loaded.
+    return name, {k: v for k, v in options.items() if not k.startswith(("pretrained", "checkpoint", "cache"))}
+
+
+def _from_torchvision(name: str, checkpoint: Checkpoint | None) -> Model:
     from torchvision import models
 
     architecture, _, tag = name.partition(".")
     _require_known("torchvision", architecture, models.list_models(models))
     choices = models.get_model_weights(architecture).__members__
-    if tag and tag.upper() not in choices:
+    began_as = "" if checkpoint and tag == FROM_SCRATCH else tag.upper()
+    if began_as and began_as not in choices:
         raise ConxpError(f"The weights of torchvision:{architecture} are {', '.join(choices)}, not {tag!r}.")
-    chosen = choices[tag.upper() or "DEFAULT"]
-    # These two rescale their input only when pretrained, and so after fine-tuning too.
-    rescaling = {"transform_input": True, "init_weights": False}
-    options = rescaling if architecture in ("googlenet", "inception_v3") else {}
+    chosen = choices[began_as or "DEFAULT"]
+    options: dict[str, Any] = {}
+    if checkpoint and architecture in ("googlenet", "inception_v3"):
+        trained = any(key.endswith("running_mean") and value.any() for key, value in checkpoint.tensors)
+        if trained and not tag:
+            raise ConxpError(
+                f"torchvision's {architecture} rescales its input (transform_input) only if it began from "
+                "torchvision's weights, and a checkpoint does not say. If yours did, give --model "
+                f"torchvision:{name}.IMAGENET1K_V1, and if not, torchvision:{name}.{FROM_SCRATCH}."
+            )
+        options = {"transform_input": bool(began_as), "init_weights": False}
+    elif architecture.startswith("vit_") and began_as:  # these weights bring their own size
+        options = {"image_size": chosen.meta["min_size"][0]}
     with _downloading(f"torchvision:{name}"):
-        module = models.get_model(architecture, weights=chosen if pretrained else None, **options)
+        module = models.get_model(architecture, weights=None if checkpoint else chosen, **options)
     return Model(name, module, preprocessing.from_torchvision(chosen.transforms()), imagenet=True)
 
 
-def _from_hugging_face(name: str, pretrained: bool) -> Model:
+def _from_hugging_face(name: str, checkpoint: Checkpoint | None) -> Model:
     try:
         from transformers import AutoModelForImageClassification
     except ImportError as error:
@@ -199,7 +238,6 @@ def _processor(name: str) -> Preprocess | None:
     from transformers import AutoImageProcessor
 
     try:
-        processor = AutoImageProcessor.from_pretrained(name, trust_remote_code=False)
-    except (OSError, ValueError):
+        return from_hugging_face(AutoImageProcessor.from_pretrained(name, trust_remote_code=False))
+    except (OSError, ValueError, KeyError):
         return None
-    return preprocessing.from_hugging_face(processor)

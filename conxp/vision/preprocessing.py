@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 from PIL import Image
 from torch import Tensor
 
@@ -15,8 +17,10 @@ from conxp.vision.encoders import Preprocess
 
 MAX_SIDE = 4096
 EXAMPLE = "size=64,crop=1,mean=0.5,std=0.25/0.25/0.3,interpolation=bilinear"
-# The settings are those of timm's `create_transform`.
+# The settings are those of timm's `create_transform`, and `bgr` for channels in reverse.
 PLAIN: dict[str, Any] = {"mean": (0.0,) * 3, "std": (1.0,) * 3, "crop_pct": 1.0, "interpolation": "bilinear"}
+RECORDED = dict.fromkeys(("val_crop_size", "img_size", "input_size"), "size")
+RECORDED |= {name: name for name in ("mean", "std", "interpolation")}
 
 
 @dataclass(frozen=True)
@@ -29,6 +33,9 @@ class Preprocessing:
     def __call__(self, picture: Image.Image) -> Tensor:
         return self.function(picture)
 
+    def changed(self, changes: Mapping[str, Any]) -> Preprocessing:
+        return from_settings({**self.settings, **changes})
+
     def __repr__(self) -> str:
         settings = self.settings
         size, crop = "×".join(map(str, settings["input_size"][1:])), settings["crop_pct"]
@@ -37,15 +44,21 @@ class Preprocessing:
         shape = (
             "the whole picture" if squashed and crop == 1 else f"the central {crop:.1%}".replace(".0%", "%")
         )
-        return f"{shape} at {size} ({settings['interpolation']}), mean {mean}, std {std}"
+        shape += " of each side" * (squashed and crop != 1)
+        order = ", as BGR" * settings.get("bgr", False)
+        return f"{shape} at {size} ({settings['interpolation']}){order}, mean {mean}, std {std}"
 
 
 def from_settings(settings: Mapping[str, Any]) -> Preprocessing:
     from timm.data import create_transform
 
-    function = create_transform(**settings)
-    if settings["input_size"][0] == 1:
+    if grey := settings["input_size"][0] == 1:
+        settings = {**settings, "mean": settings["mean"][:1], "std": settings["std"][:1]}
+    function = create_transform(**{key: value for key, value in settings.items() if key != "bgr"})
+    if grey:
         return Preprocessing(lambda picture: function(picture.convert("L")), settings)
+    if settings.get("bgr"):
+        return Preprocessing(lambda picture: function(Image.merge("RGB", picture.split()[::-1])), settings)
     return Preprocessing(function, settings)
 
 
@@ -56,28 +69,40 @@ def from_torchvision(preset: Any) -> Preprocessing:
     return Preprocessing(preset, settings | colours)
 
 
-def from_hugging_face(processor: Any) -> Preprocess:
-    def function(picture: Image.Image) -> Tensor:
-        return processor(images=picture, return_tensors="pt")["pixel_values"][0]
+def from_open_clip(function: Preprocess, config: Mapping[str, Any]) -> Preprocessing:
+    modes = {"shortest": "center", "squash": "squash", "longest": "border"}
+    settings = {key: config[key] for key in ("mean", "std", "interpolation")}
+    settings |= {"input_size": _shape(config["size"]), "crop_mode": modes[config["resize_mode"]]}
+    return Preprocessing(function, PLAIN | settings)
 
-    size = dict(processor.size or {})
-    shape = tuple(function(Image.new("RGB", (64, 48))).shape)
-    resized = size.get("shortest_edge") or size.get("height") or shape[1]
-    settings = PLAIN | {
-        "input_size": shape,
-        "crop_pct": getattr(processor, "crop_pct", None) or min(1.0, shape[1] / resized),
-        "crop_mode": "center" if size.get("shortest_edge") else "squash",
-        "interpolation": Image.Resampling(processor.resample or 0).name.lower(),
-    }
-    if processor.do_normalize:
-        settings |= {"mean": processor.image_mean, "std": processor.image_std}
-    return Preprocessing(function, settings)
+
+def recorded(arguments: Mapping[str, Any]) -> dict[str, Any]:
+    """The settings among the arguments of a training script: timm's, its many forks', or torchvision's."""
+    settings: dict[str, Any] = {}
+    for name, key in RECORDED.items():
+        with suppress(ValueError):  # unset, or the script means something else by it
+            values = map(str, np.ravel(arguments.get(name, "")))
+            settings |= _setting(key, ("x" if key == "size" else "/").join(values))
+    if "input_size" in settings and arguments.get("in_chans") == 1:
+        settings["input_size"] = (1, *settings["input_size"][1:])
+    if min(settings.get("std", [0])) > 2:  # for pixels from 0 to 255
+        settings |= {key: tuple(x / 255 for x in settings[key]) for key in {"mean", "std"} & {*settings}}
+    if all(isinstance(arguments.get(name), int) for name in ("val_crop_size", "val_resize_size")):
+        settings["crop_pct"] = arguments["val_crop_size"] / arguments["val_resize_size"]
+    kinds = {"crop_pct": float, "crop_mode": str}
+    return settings | {k: arguments[k] for k, kind in kinds.items() if isinstance(arguments.get(k), kind)}
+
+
+def _shape(size: Any) -> tuple[int, ...]:
+    """From SIDE, (HEIGHT, WIDTH) or (CHANNELS, HEIGHT, WIDTH)."""
+    sides = [int(side) for side in np.ravel(size)]
+    return (3, *sides, *sides)[:3] if len(sides) < 3 else tuple(sides)
 
 
 def overridden(own: Preprocess | None, text: str) -> Preprocessing:
     """`own` with the settings in `text` changed. With no `own`, pixels start from 0 to 1."""
     text = "".join(text.lower().split())
-    settings = dict(own.settings if isinstance(own, Preprocessing) else PLAIN)
+    changes: dict[str, Any] = {}
     if own is not None and not isinstance(own, Preprocessing) and not ("mean" in text and "std" in text):
         raise ConxpError(
             "The model's own preprocessing is code, so it cannot be changed in part. Give all of it, as in "
@@ -86,18 +111,18 @@ def overridden(own: Preprocess | None, text: str) -> Preprocessing:
     for part in filter(None, text.split(",")):
         key, _, value = part.partition("=")
         try:
-            settings |= _setting(key, value)
+            changes |= _setting(key, value)
         except ConxpError:
             raise
         except ValueError as error:
             raise ConxpError(
                 f"Cannot use {part!r} in the preprocessing. Write it as in {EXAMPLE}."
             ) from error
-    if "input_size" not in settings:
+    if isinstance(own, Preprocessing):
+        return own.changed(changes)
+    if "input_size" not in changes:
         raise ConxpError(f"The preprocessing needs a size, as in {EXAMPLE}.")
-    if settings["input_size"][0] == 1:
-        settings |= {key: settings[key][:1] for key in ("mean", "std")}
-    return from_settings(settings)
+    return from_settings(PLAIN | changes)
 
 
 def _setting(key: str, value: str) -> dict[str, Any]:
@@ -105,8 +130,7 @@ def _setting(key: str, value: str) -> dict[str, Any]:
         require_choice(key, value, ("bilinear", "bicubic", "nearest", "lanczos"))
         return {key: value}
     if key == "size":  # SIDE, HEIGHTxWIDTH or CHANNELSxHEIGHTxWIDTH
-        sides = [int(side) for side in value.split("x")]
-        shape = (3, *sides, *sides)[:3] if len(sides) < 3 else tuple(sides)
+        shape = _shape(value.split("x"))
         if len(shape) == 3 and shape[0] in (1, 3) and all(0 < side <= MAX_SIDE for side in shape):
             return {"input_size": shape}
     elif key == "crop" and value == "none":

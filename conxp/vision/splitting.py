@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, replace
 from difflib import get_close_matches
 from typing import Any, NamedTuple
@@ -135,6 +135,18 @@ def _tensor(output: Any) -> Any:
     return _tensor(output[0]) if isinstance(output, tuple | list) and output else output
 
 
+@contextmanager
+def taking(sample: Tensor, name: str) -> Iterator[None]:
+    """Around a model's first run."""
+    try:
+        yield
+    except (RuntimeError, AssertionError, TypeError, ValueError) as error:
+        raise ConxpError(
+            f"{name} fails on images of shape {list(sample.shape[1:])}: {str(error)[:300]}. It must be a "
+            "plain torch module; if so, set its input size with --preprocess."
+        ) from error
+
+
 def _trace(model: nn.Module, sample: Tensor, name: str) -> tuple[list[_Call], Tensor]:
     """Every call of a layer, in the order in which they end, and the model's output."""
     calls: list[_Call] = []
@@ -151,17 +163,11 @@ def _trace(model: nn.Module, sample: Tensor, name: str) -> tuple[list[_Call], Te
         calls.append(_Call(names[module], module, *running.pop(), kept(output)))
 
     dtype = next((p.dtype for p in model.parameters() if p.is_floating_point()), sample.dtype)
-    try:
-        with ExitStack() as hooks:
-            for module in names:
-                hooks.enter_context(module.register_forward_pre_hook(begin))
-                hooks.enter_context(module.register_forward_hook(end))
-            logits = _tensor(model(sample.to(dtype)))
-    except (RuntimeError, AssertionError, TypeError, ValueError) as error:
-        raise ConxpError(
-            f"{name} fails on images of shape {list(sample.shape[1:])}: {str(error)[:300]}. It must be a "
-            "plain torch module; if so, set its input size with --preprocess."
-        ) from error
+    with taking(sample, name), ExitStack() as hooks:
+        for module in names:
+            hooks.enter_context(module.register_forward_pre_hook(begin))
+            hooks.enter_context(module.register_forward_hook(end))
+        logits = _tensor(model(sample.to(dtype)))
     if not isinstance(logits, Tensor) or logits.shape[:1] != sample.shape[:1]:
         raise ConxpError(f"{name} does not return a row of scores for each image.")
     if not logits.isfinite().all():
