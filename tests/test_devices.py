@@ -3,6 +3,7 @@
 from concurrent.futures import ThreadPoolExecutor
 from operator import attrgetter
 from threading import Event
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -12,6 +13,7 @@ from torch.overrides import TorchFunctionMode
 from toy import WORDS, save_clip, save_images
 
 import conxp
+from conxp.cli import main
 from conxp.oracles.devices import encoding_device, find_device
 from conxp.vision.clip import load_clip
 from conxp.vision.embedding import embed
@@ -125,3 +127,17 @@ def test_a_device_without_float64_encodes_and_leaves_the_oracles_to_the_cpu():
     with Apple():
         assert encoding_device("meta").type == "meta"
         assert conxp.head_oracles(np.eye(3), np.eye(3), nn.Linear(3, 2), device="meta").device == CPU
+
+
+@pytest.mark.parametrize(
+    "error",
+    [
+        torch.OutOfMemoryError("CUDA out of memory. Tried"),
+        RuntimeError("CUDA error: CUBLAS_STATUS_ALLOC_FAILED"),
+    ],
+)
+def test_running_out_of_memory_anywhere_ends_a_command_with_advice(error, monkeypatch, capsys):
+    monkeypatch.setattr("conxp.pipeline.explain.explain_model", Mock(side_effect=error))
+    with pytest.raises(SystemExit, match="1"):
+        main(["explain", "images", "--single-label"])
+    assert "CUDA_VISIBLE_DEVICES" in capsys.readouterr().err

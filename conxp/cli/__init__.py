@@ -65,6 +65,15 @@ def main(arguments: list[str] | None = None) -> None:
         _fail(str(error))
     except MemoryError:
         _fail("Out of memory. Give fewer images or words, or a lower --limit.")
+    except RuntimeError as error:
+        from conxp.oracles.devices import out_of_memory
+
+        if not out_of_memory(error):
+            raise
+        _fail(
+            f"Out of memory ({str(error).partition('. ')[0]}). Free some, or give fewer images or words. To "
+            "leave a GPU out, set CUDA_VISIBLE_DEVICES=-1."
+        )
     except OSError as error:  # a full disk, say, under a library or under the output itself
         if not error.strerror:
             raise

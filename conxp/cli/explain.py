@@ -15,6 +15,7 @@ def command(
     layer: shared.Layer = None,
     preprocess: shared.Preprocess = None,
     probe: shared.Probe = False,
+    single_label: shared.SingleLabel = False,
     reference: shared.Reference = None,
     from_run: Annotated[
         str | None,

@@ -23,6 +23,7 @@ def command(
     layer: shared.Layer = None,
     preprocess: shared.Preprocess = None,
     probe: shared.Probe = False,
+    single_label: shared.SingleLabel = False,
     reference: shared.Reference = None,
     classes: shared.Classes = None,
     tags: Annotated[

@@ -57,10 +57,10 @@ def explain_model(
     from_run: a run whose model, reference set and words explain these new images (`--from`).
     report: with `out`, write the HTML report there too.
     client: a Dask `Client`, or a scheduler's address (`--scheduler`), to embed and enumerate on.
-    options: of the model, `weights`, `layer`, `preprocess`, `probe` and `features` (whose head is then
-        `model`); of the data, `reference`, `classes` and `names`; of CLIP, `clip`, `prompts` and `templates`;
-        `device`; and the fields of `Settings`, such as `eraser`, `limit` and `paper`. `top` is 10 here, where
-        the command prints 5.
+    options: of the model, `weights`, `layer`, `preprocess`, `probe`, `single_label` and `features` (whose
+        head is then `model`); of the data, `reference`, `classes` and `names`; of CLIP, `clip`, `prompts` and
+        `templates`; `device`; and the fields of `Settings`, such as `eraser`, `limit` and `paper`. `top` is
+        10 here, where the command prints 5.
     """
     changes = {field.name: options.pop(field.name) for field in fields(Settings) if field.name in options}
     settings, inputs = Settings.of(**changes), Inputs.of(model, images, **options)

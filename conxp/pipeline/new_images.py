@@ -38,7 +38,7 @@ def with_new_images(run: Run, inputs: Inputs, settings: dict[str, Any]) -> Run:
         name: getattr(inputs, name) for name in ("reference", "classes", "names", "prompts", "templates")
     }
     fixed |= {"features": source.features} | {name: settings.get(name) or None for name in ("paper", "order")}
-    fixed["clip"] = None if inputs.clip in (DEFAULT_CLIP, old.about["clip"]) else inputs.clip
+    fixed["clip"] = None if inputs.clip in (DEFAULT_CLIP, old.about["clip"], source.model) else inputs.clip
     fixed["size"] = settings.get("size") if run.pool.exact else None
     if given := [name for name, value in fixed.items() if value is not None]:
         raise ConxpError(f"The saved run decides {given[0]}, so --from does not take it.")
@@ -83,7 +83,14 @@ def _halves(old: Subject, given: Source, images: ImageSet) -> tuple[Encoder, Hea
     if "features" not in old.about:
         if unfit := given.own_options if given.is_zero_shot else ["model"]:
             raise ConxpError(f"The run is of zero-shot CLIP, so it takes no --{unfit[0]}.")
-        return load_clip(old.about["clip"]).encoder, old.head
+        if given.preprocess is None and ":" in old.about.get("preprocess", ""):
+            raise ConxpError(
+                f"A saved run imports no code. Give --preprocess {old.about['preprocess']} again."
+            )
+        clip = load_clip(
+            old.about["clip"] if given.model in (None, "clip") else given.model.removeprefix("clip:")
+        )
+        return clip.preprocessed(given.preprocess or old.about.get("preprocess"), images).encoder, old.head
     if "source" not in old.about:
         raise ConxpError("The run was made from features alone, so there is no encoder for new images.")
 
