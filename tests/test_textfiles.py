@@ -6,6 +6,7 @@ from conxp import ConxpError
 from conxp.cli import options
 from conxp.vision import textfiles
 from conxp.vision.cav import read_tags
+from conxp.vision.concepts import read_words
 from conxp.vision.textfiles import read_list, read_table
 
 WORDS = ["fur", "pointed ears", "café"]
@@ -28,17 +29,20 @@ def saved(tmp_path, content):
         "\n  fur \n\npointed \xa0ears\t\ncafe\u0301\n\n",
         "fur\nFUR\npointed ears\nPointed_Ears\ncafé\n",
         "Concepts\nfur\npointed ears\ncafé\n",
-        "My words\n\nconcept\nfur\npointed ears\ncafé\n",
+        '"concept"\n"fur"\n"pointed ears"\n"café"\n',
         "Words to try:\nfur\npointed ears\ncafé\n",
-        "My concepts for May\nfur\npointed ears\ncafé\n",
+        "Animals:\n- fur\n- pointed ears\n\nPlaces:\n  \n- café\n",
+        "- Animals:\n  - fur\n  - pointed ears\n- Places:\n  - café\n",
+        "- fur\n* pointed ears\n-café\n",
         "```\nfur\npointed ears\ncafé\nFur.\n```\n",
         "# mine\nfur\npointed ears\ncafé\n",
         'fur;;\n;;\n"pointed ears";;\ncafé;;\n',
         "fur; pointed ears; café\n",
         "fur,pointed ears,café",
         "\ufefffur\n\ufeffpointed ears\u200b\ncafé\n",
-        "Pets\n====\nfur\npointed ears\ncafé\n",
-        "pets\n- fur\n- pointed ears\n- café\n",
+        '["fur", "pointed ears", "caf\\u00e9"]\n',
+        "# mine\nwords = [\n    'fur',  # soft\n    'pointed ears',\n    'café',\n]\n",
+        "'fur',\n'pointed ears',\n'café'\n",
         "1. fur\n2. pointed ears\n3. café\n",
     ],
 )
@@ -53,7 +57,9 @@ def test_a_list_however_saved(tmp_path, content):
         "PETS\nFur\nSnow\n",
         "Pets, May\n\nFur\nSnow\n",
         "my words\nfur\nsnow\n",
-        "things to try on the pets\nfur\nsnow\n",
+        "pets\n- fur\n- snow\n",
+        "- pets\n  - fur\n  - snow\n",
+        "1. pets\n- fur\n- snow\n",
     ],
 )
 def test_a_first_line_that_may_be_a_title_is_never_guessed(tmp_path, content):
@@ -79,12 +85,20 @@ def test_a_json_list(tmp_path):
 
 
 def test_a_typed_value_is_a_file_or_the_items():
-    assert options.listing("fur; snow") == options.listing("fur, snow") == ["fur", " snow"]
-    assert options.listing("words, May.txt") == Path("words, May.txt")
+    assert read_list("fur; snow") == read_list("fur, snow") == read_list('["fur", "snow"]') == ["fur", "snow"]
+    assert read_list("a red watermark") == ["a red watermark"] and read_list("label") == ["label"]
+    assert read_list("black/white,") == ["black/white"]
+    assert read_list("a small, dark {}.", phrases=True) == ["a small, dark {}."]
     assert options.captions("a {label}") == ["a {label}"]
     assert options.renaming("a=b;c=d") == {"a": "b", "c": "d"}
     for parse, value, cause in (
-        (options.listing, "fur", "no file"),
+        *((read_list, name, "no such file") for name in ("words, May.txt", "lists/words", "words.lst", ".")),
+        (read_list, "", "empty"),
+        (read_list, {"fur": ["a.png"]}, "no dict"),
+        (read_list, [Path("a.png")], "no .*Path"),
+        (read_list, [["fur", "snow"]], "no list"),
+        (read_list, ["fur", float("nan")], "no float"),
+        (read_words, ["examples/a.JPG", "examples/b.JPG"], "is an image file"),
         (options.renaming, "a=b,c", "has no ="),
         (options.renaming, "a=b,a=c", "two values"),
     ):
@@ -110,6 +124,14 @@ def test_phrases_keep_their_commas_and_quotes(tmp_path):
     [
         ("fur;ears\nsky;sea\n", "line 1, holds several"),
         ("\n\n", "empty"),
+        ("Pets:\n- fur\n- tail\nCars\n- wheel\n", "line 4: 'Cars'"),
+        ("fur\ntail\n\nCars\nwheel\n", "line 4: 'Cars'"),
+        ("pets\n====\nfur\nsnow\n", "line 2"),
+        ("Pets: fur, tail\n", "holds several"),
+        ('"fur, tail, wheel\n', "never closed"),
+        ("[fur, tail]\n", "JSON list"),
+        ('["fur",\n"tail"\n', "JSON list"),
+        ("{0: 'fur',\n1: 'tail'}\n", "JSON list"),
         ("{\\rtf1\\ansi\nfur\\\nsnow}", "rich text"),
         ("café\n".encode("cp1252"), "UTF-8"),
         ("fur\n".encode("utf-16"), "UTF-8"),
@@ -117,7 +139,7 @@ def test_phrases_keep_their_commas_and_quotes(tmp_path):
 )
 def test_an_unclear_list_is_refused(tmp_path, content, cause):
     with pytest.raises(ConxpError, match=cause):
-        read_list(saved(tmp_path, content))
+        read_words(saved(tmp_path, content))
 
 
 def test_missing_and_huge_files_are_refused(tmp_path):
@@ -150,12 +172,20 @@ def test_a_table_however_saved(tmp_path, content):
         ("path,label\na, b.png,cat\n", "line 2, has more cells"),
         ("path,label,label\na.png,cat,dog\n", "two columns"),
         ('path,label\n"a.png,cat\nb.png,dog\n', "quote"),
+        ('path,label\na.png,"cat\nb.png,dog\n', "line 2, has a quote"),
+        ('path,label\na.png,"cat\nb.png,"dog"\nc.png,cat\n', "line 2, has a quote"),
+        ('path,note,label\na.png,"big,cat\nb.png,5",dog\nc.png,,cat\n', "line 2, has a quote"),
         ("path,label\n", "no rows"),
     ],
 )
 def test_an_unclear_table_is_refused(tmp_path, content, cause):
     with pytest.raises(ConxpError, match=cause):
         read_table(saved(tmp_path, content), COLUMNS)
+
+
+def test_a_remark_may_run_over_several_lines(tmp_path):
+    rows = read_table(saved(tmp_path, 'path,note,label\na.png,"dark,\nblurred",cat\nb.png,,dog\n'), COLUMNS)
+    assert [row.cells["label"] for row in rows] == ["cat", "dog"]
 
 
 def test_minus_one_is_not_taken_for_a_yes(tmp_path):

@@ -1,6 +1,5 @@
 """Options that several commands share, and the forms in which people type them."""
 
-import os
 import re
 from pathlib import Path
 from typing import Annotated
@@ -8,8 +7,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 from conxp.errors import ConxpError
-
-TEXT_FILES = (".txt", ".csv", ".tsv", ".json", ".md")
+from conxp.vision.textfiles import names_a_file
 
 
 def _page(path: Path | None) -> Path | None:
@@ -37,25 +35,21 @@ Eraser = Annotated[
 Seed = Annotated[int, Option(metavar="N", help="For every random choice.")]
 
 
-def listing(value: str) -> Path | list[str]:
-    """A file with one item to a line, or the items themselves between commas."""
-    if _names_a_file(value):
-        return Path(value)
-    if len(items := re.split("[,;]", value)) == 1:
-        raise ConxpError(f"There is no file {value!r}. If it is the only item, end it with a comma.")
-    return items
+def listing(value: str) -> str:
+    """The library tells a file from the items themselves."""
+    return value
 
 
 def captions(value: str) -> Path | list[str]:
     """A file with one template to a line, or a single template."""
-    return Path(value) if _names_a_file(value) else [value]
+    return Path(value) if names_a_file(value) else [value]
 
 
 def renaming(value: str | None) -> Path | dict[str, str] | None:
     """A table's file, or `OLD=NEW` pairs between commas."""
     if value is None:
         return None
-    if "=" not in value or _names_a_file(value):
+    if "=" not in value or names_a_file(value):
         return Path(value)
     pairs = [pair.partition("=") for pair in re.split("[,;]", value) if pair.strip()]
     names: dict[str, str] = {}
@@ -67,11 +61,6 @@ def renaming(value: str | None) -> Path | dict[str, str] | None:
         if names.setdefault(old.strip(), new) != new:
             raise ConxpError(f"{old.strip()!r} is given two values. Keep one.")
     return names
-
-
-def _names_a_file(value: str) -> bool:
-    """Even a missing one, whose name must not be taken for the words themselves."""
-    return os.path.exists(os.path.expanduser(value)) or value.lower().endswith(TEXT_FILES)
 
 
 def separated(*values: str | None) -> list[str]:

@@ -19,6 +19,7 @@ from conxp.vision import progress
 from conxp.vision.cache import digest
 from conxp.vision.clip import DEFAULT_CLIP, Clip, load_clip
 from conxp.vision.files import write_atomically
+from conxp.vision.pictures import SUFFIXES
 from conxp.vision.textfiles import Listing, fold, read_list
 
 DATA = Path(__file__).parent / "data"
@@ -50,6 +51,8 @@ def pool_words() -> tuple[str, ...]:
 
 def read_words(source: Listing) -> list[str]:
     words = read_list(source, known=pool_words())
+    if files := [word for word in words if Path(word).suffix.lower() in SUFFIXES]:
+        raise ConxpError(f"The concept {files[0]!r} is an image file. Give words that describe it.")
     if len(words) > MAX_WORDS:
         raise ConxpError(f"There are {len(words):,} concepts, and the limit is {MAX_WORDS:,}.")
     if len(longest := max(words, key=len)) > MAX_WORD_LENGTH:

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import os
 import re
 
 import numpy as np
 
 from conxp.vision.concepts import unit
-from conxp.vision.textfiles import Listing, fold, read_list, read_text
+from conxp.vision.textfiles import Listing, fold, names_a_file, read_list, read_text
 
 SIMILAR = 0.9
 """The cosine between text embeddings, not centred, above which two words count as one."""
@@ -21,7 +20,7 @@ def read_lexicon(source: Listing, verbs: bool = True) -> set[str]:
 
     A sense's word is the one in its key. The paper's published vocabularies hold no word that is only a verb.
     """
-    senses = CORE_WORDNET_LINE.findall(read_text(source)) if isinstance(source, str | os.PathLike) else []
+    senses = CORE_WORDNET_LINE.findall(read_text(str(source))) if names_a_file(source) else []
     words = [word.replace("_", " ") for kind, word in senses if verbs or kind != "v"]
     return set(map(fold, words if senses else read_list(source)))
 
