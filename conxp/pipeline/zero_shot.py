@@ -9,7 +9,7 @@ import torch
 
 from conxp.errors import ConxpError
 from conxp.pipeline.subject import Subject, predict
-from conxp.vision.classes import Names, class_matcher, class_names, find_class, readable
+from conxp.vision.classes import Names, class_matcher, class_names, find_class, readable, whole_numbers
 from conxp.vision.clip import Clip
 from conxp.vision.concepts import caption_means, unit
 from conxp.vision.embedding import embed
@@ -35,6 +35,8 @@ def zero_shot_classes(
             f"A classifier needs two classes or more, and there is {found}. Put the images in one folder "
             "for each class, or list the classes with --classes."
         )
+    if classes is None:
+        return class_names(listed, names), tuple(range(len(listed)))
     places = {name: index for index, name in enumerate(listed)}
     match, outputs = class_matcher(places), []
     for folder, name in zip(images.classes, class_names(images.classes), strict=True):
@@ -47,6 +49,8 @@ def zero_shot_classes(
                 raise ConxpError(
                     f"--classes must list every class of the images; --names renames them. {error}"
                 ) from None
+        if index in outputs:
+            raise ConxpError(f"--classes must list {listed[index]!r} and {folder!r} as two classes.")
         listed[index] = folder
         outputs.append(index)
     return class_names(listed, names), tuple(outputs)
@@ -76,6 +80,10 @@ def zero_shot(
         "prompts": list(prompts),
     }
     subject = Subject(images, features, head, classes, outputs, predict(head, features), about=about)
+    if whole_numbers(classes):
+        subject = subject.noting(
+            "CLIP is asked for the classes' numbers. Unless it should read them, give --names."
+        )
     # A stray line in the list is a class like any other, and may win.
     if others := [classes[i] for i in sorted(set(range(len(classes))) - set(outputs))]:
         title = "Further classes, which no image has" if outputs else "Classes"

@@ -1,4 +1,4 @@
-"""Class names: making folder names readable, and finding the class that a user means."""
+"""Class names: telling them apart, making them readable, and finding the class that a user means."""
 
 from __future__ import annotations
 
@@ -6,9 +6,12 @@ import difflib
 import os
 import re
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
+
+import numpy as np
 
 from conxp.errors import ConxpError
+from conxp.vision.images import UNLABELLED
 from conxp.vision.textfiles import fold, read_table, squeezed, tidy
 from conxp.wording import abridged
 
@@ -42,8 +45,52 @@ def class_names(folders: Sequence[str], names: Names | None = None) -> tuple[str
     first: dict[str, str] = {}
     for folder, name in zip(folders, shown, strict=True):
         if (other := first.setdefault(fold(name), folder)) != folder:
-            raise ConxpError(f"The classes {other!r} and {folder!r} are both named {name!r}. Rename one.")
+            raise ConxpError(
+                f"The classes {other!r} and {folder!r} are both named {name!r}. Rename one, or give --names."
+            )
     return tuple(shown)
+
+
+def whole_numbers(names: Sequence[str]) -> list[int]:
+    """The classes as numbers, or nothing unless they all are."""
+    return list(map(int, names)) if all(re.fullmatch(r"[-+]?\d{1,18}", name) for name in names) else []
+
+
+def number_labels(labels: Sequence[str], apart: Collection[str] = ()) -> tuple[np.ndarray, tuple[str, ...]]:
+    """Each label's place among the classes, which are in torchvision's order.
+
+    Spellings that differ only in case or spacing are one class, but for those `apart` and for symbols,
+    whose case may be all that they say.
+    """
+    spellings, commonest = Counter(filter(None, labels)), dict[str, str]()
+    names = {
+        spelling: commonest.setdefault(
+            tidy(spelling) if spelling in apart or len(spelling) < 3 else fold(spelling), tidy(spelling)
+        )
+        for spelling, _ in spellings.most_common()
+    }
+    index = {name: i for i, name in enumerate(sorted(set(names.values())))}
+    return np.array([index[names[label]] if label else UNLABELLED for label in labels], np.int64), tuple(
+        index
+    )
+
+
+def require_single_labels(classes: Sequence[str]) -> None:
+    """Spaces and commas also occur inside names, so they make lists only where many join other classes."""
+    known = set(classes)
+    uses = Counter(part for name in classes for part in set(re.split(r"\s*[,+/&]\s*", name)))
+    joined = [
+        name
+        for name in classes
+        if (" " in name and set(name.split()) <= known)
+        or (len(parts := re.split(r"\s*[,+/&]\s*", name)) > 1 and all(p and uses[p] > 1 for p in parts))
+    ]
+    lists = [name for name in classes if re.search(r".[;|].|^[\[({].*[^,][, ].+[\])}]$", name)]
+    if lists := lists or joined * (10 * len(joined) > len(classes)):
+        raise ConxpError(
+            f"The label {lists[0]!r} lists several classes, and conxp takes one for each image. If it is the "
+            "name of one class, join its words with _."
+        )
 
 
 def _pairs(names: Names | None) -> list[tuple[str, str]]:

@@ -2,15 +2,20 @@
 
 from __future__ import annotations
 
+import re
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from conxp.errors import ConxpError
+from conxp.vision.classes import Names, class_names, whole_numbers
 from conxp.vision.textfiles import fold, squeezed
 from conxp.wording import abridged
+
+DOUBT = 0.01
+"""The most that luck may explain, where the predictions settle an order."""
 
 
 @dataclass(frozen=True)
@@ -24,6 +29,15 @@ class Outputs:
     assumed: bool = False
     numbered: bool = False
     """The data's classes are numbers, which make poorer names than `names`."""
+    rivals: tuple[Outputs, ...] = ()
+    """The orders that other libraries give the same classes."""
+    doubtful: bool = False
+    """This order is no likelier than its rivals, so the predictions must speak for it."""
+
+    def shown(self, classes: Sequence[str], names: Names | None = None) -> tuple[str, ...]:
+        """What to call each output, given the data's classes and the user's names for them."""
+        spelt = {} if self.numbered else dict(zip(self.of_class, classes, strict=True))
+        return class_names([spelt.get(output, name) for output, name in enumerate(self.names)], names)
 
 
 def match_outputs(
@@ -38,28 +52,91 @@ def match_outputs(
         raise ConxpError(
             "The model has one output, and no linear layer before it. Give it a logit for each class."
         )
-    if given:
-        if len(given) != count:
-            raise ConxpError(
-                f"The model has {count} outputs, but --classes names {len(given)}. Name them all, in order."
-            )
-        return _listed(given, classes, "--classes", "Spell each as in the data.")
-
+    if given and len(given) != count:
+        raise ConxpError(
+            f"The model has {count} outputs, but --classes names {len(given)}. Name them all, in order."
+        )
     remedy = "Name the outputs in order with --classes, or fit a head for these classes with --probe."
     own = own if len(own) == count else ()
-    if (own and own[0].startswith("tench")) or (imagenet and not own):
+    names, source = [[name] for name in given or own], "the model's own class names"
+    if given:
+        source, remedy = "--classes", "Spell each as in the data."
+    elif (own and own[0].startswith("tench")) or (imagenet and not own):
         known = _imagenet_names(count)
         # A model fine-tuned on 1,000 classes of its own is no ImageNet model.
         if known and (count != len(classes) or _all_known(known, classes)):
-            return _by_name(known, classes, "ImageNet's order", remedy)
-    if own:
-        return _listed(own, classes, "the model's own class names", remedy)
-    if count != len(classes):
+            names, source = known, "ImageNet's order"
+    firsts = tuple(spellings[0] for spellings in names)
+    orders = _orders(count, classes)
+    if names and not (orders and whole_numbers(classes) and not set(firsts) & set(classes)):
+        return _by_name(names, classes, source, remedy)
+    if not orders:
         raise ConxpError(
             f"The model has {count} outputs, but the images have {len(classes)} classes. {remedy}"
         )
-    source = "the data's order, as torchvision numbers classes (--classes gives another)"
-    return Outputs(tuple(classes), tuple(range(count)), source, assumed=True)
+
+    def matched(order: tuple[int, ...]) -> Outputs:
+        if names:
+            return Outputs(firsts, order, f"{source}, taking {orders[order]}", True, numbered=True)
+        spelt, first = dict(zip(order, classes, strict=True)), sum(whole_numbers(classes)[:1]) - order[0]
+        listed = tuple(spelt.get(output, str(output + first)) for output in range(count))
+        return Outputs(listed, order, f"{orders[order]} (--classes gives another order)", assumed=True)
+
+    first, *rivals = map(matched, orders)
+    doubtful = count > len(classes) or (bool(rivals) and list(classes) == sorted(classes))
+    return replace(first, rivals=tuple(rivals), doubtful=doubtful)
+
+
+def _orders(count: int, classes: Sequence[str]) -> dict[tuple[int, ...], str]:
+    """Each way in which trainers number such classes, as the output of each class. The data's comes first."""
+    numbers, orders = whole_numbers(classes), dict[tuple[int, ...], str]()
+    if count > len(classes):
+        for first in 0, 1:
+            if numbers and first <= min(numbers) and max(numbers) - first < count:
+                orders[tuple(n - first for n in numbers)] = f"the classes as outputs counted from {first}"
+    elif count == len(classes):
+        orders[tuple(range(count))] = "the classes in the data's order"
+        if numbers or list(classes) == sorted(classes):
+            natural = sorted(classes, key=int if numbers else _naturally)
+            for listed, how in (
+                (sorted(classes), "text order, as torchvision"),
+                (natural, "natural order, as timm"),
+            ):
+                places = {name: place for place, name in enumerate(listed)}
+                orders.setdefault(tuple(map(places.__getitem__, classes)), f"the classes in {how} does")
+    return orders
+
+
+def _naturally(name: str) -> list[int | str]:
+    return [int(part) if i % 2 else part for i, part in enumerate(re.split(r"(\d+)", name.lower()))]
+
+
+def settle_order(outputs: Outputs, labels: np.ndarray, predictions: np.ndarray) -> Outputs:
+    """The usual order that the predictions clearly follow. `labels` are into the data's classes."""
+    from scipy.stats import binom
+
+    predictions, labels, orders = predictions[labels >= 0], labels[labels >= 0], (outputs, *outputs.rivals)
+    if not outputs.assumed or not len(labels):
+        return outputs
+    hits = np.array([np.array(order.of_class)[labels] == predictions for order in orders])
+    best = int(hits.sum(1).argmax())
+    others = np.delete(hits, best, 0)
+    clear = (binom.sf((hits[best] > others).sum(1) - 1, (hits[best] != others).sum(1), 0.5) < DOUBT).all()
+    if len(outputs.names) > len(outputs.of_class):  # the numbers may have nothing to do with the outputs
+        clear &= binom.sf(hits[best].sum() - 1, len(labels), max(0.05, 1 / len(outputs.names))) < DOUBT
+    elif best:  # a model that follows a shortcut may well swap two classes
+        clear &= np.not_equal(outputs.of_class, orders[best].of_class).sum() > 2
+    if not clear and outputs.doubtful:
+        fits = "; ".join(
+            f"{hit.mean():.0%} by {o.source.split(' (')[0]}" for o, hit in zip(orders, hits, strict=True)
+        )
+        raise ConxpError(
+            f"The predictions do not settle the order of the model's outputs. Its accuracy is {fits}. Name "
+            "every output in order with --classes, as the data spells them, or fit a head with --probe."
+        )
+    outputs = orders[best] if clear else outputs
+    require_plausible_order(outputs, np.array(outputs.of_class)[labels], predictions)
+    return outputs
 
 
 def require_plausible_order(outputs: Outputs, labels: np.ndarray, predictions: np.ndarray) -> None:
@@ -100,15 +177,6 @@ def _imagenet_names(count: int) -> list[list[str]]:
     ]
 
 
-def _listed(names: Sequence[str], classes: Sequence[str], source: str, remedy: str) -> Outputs:
-    """By name, unless the data only numbers its classes, as a `Dataset` with no `classes` does."""
-    numbers = {str(output): output for output in range(len(names))}
-    if set(classes) == set(numbers) and not set(names) & set(numbers):
-        of_class = tuple(numbers[name] for name in classes)
-        return Outputs(tuple(names), of_class, f"{source}, with label i as output i", True, numbered=True)
-    return _by_name([[name] for name in names], classes, source, remedy)
-
-
 def _all_known(names: Sequence[Sequence[str]], classes: Sequence[str]) -> bool:
     return {*map(squeezed, classes)} <= {squeezed(name) for spellings in names for name in spellings}
 
@@ -124,10 +192,17 @@ def _by_name(names: Sequence[Sequence[str]], classes: Sequence[str], source: str
         raise ConxpError(
             f"Going by {source} ({examples}, ...), the model has no output for {listed}. {remedy}"
         )
+    claimed: dict[int, str] = {}
     for name in classes:
-        if len(found := sorted(called[squeezed(name)])) > 1:
+        found = sorted(called[squeezed(name)])
+        found = [output for output in found if names[output] == [name]] or found
+        if len(found) > 1:
             both = " and ".join(f"{names[output][0]!r} (output {output})" for output in found[:2])
             raise ConxpError(
                 f"Going by {source}, the class {name!r} could be {both}. Give it a name of its own."
             )
-    return Outputs(tuple(n[0] for n in names), tuple(min(called[squeezed(name)]) for name in classes), source)
+        if (other := claimed.setdefault(found[0], name)) != name:
+            raise ConxpError(
+                f"Going by {source}, {other!r} and {name!r} are one class. Merge or rename them."
+            )
+    return Outputs(tuple(spellings[0] for spellings in names), tuple(claimed), source)

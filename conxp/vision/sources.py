@@ -8,8 +8,9 @@ import os
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
+from itertools import takewhile
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -18,6 +19,7 @@ from PIL import Image
 
 from conxp.errors import ConxpError
 from conxp.vision import progress
+from conxp.vision.classes import number_labels, readable, require_single_labels, whole_numbers
 from conxp.vision.downloads import cifar10, eurosat
 from conxp.vision.files import user_path
 from conxp.vision.images import HELD_OUT_SPLITS, TRAINING_SPLITS, UNLABELLED, ImageSet, image_and_label
@@ -28,12 +30,12 @@ MAX_IMAGES = 2_000_000
 SPLITS = TRAINING_SPLITS + HELD_OUT_SPLITS
 TABLE_COLUMNS = {
     "path": ("file", "filename", "file name", "filepath", "file path", "image", "image path", "img"),
-    "label": ("class", "category", "class name", "target"),
+    "label": ("labels", "class", "category", "class name", "target"),
     "split": ("set", "subset"),
 }
 # What R, pandas and spreadsheets write in a cell that has no value. "none" and "Na" may well be classes.
 NO_LABEL = re.compile(r"NA|NaN|nan|NULL|<NA>|#?N/A|n/a|#[A-Z/0]+[!?]")
-AS_FLOAT = re.compile(r"\d{1,9}([.,]0+|([.,]\d+)?[eE]\+0\d)")
+AS_FLOAT = re.compile(r"-?\d{1,9}([.,]0+|([.,]\d+)?[eE]\+0\d)")
 
 
 class _Entry(NamedTuple):
@@ -54,7 +56,13 @@ def load_images(source: Any) -> ImageSet:
         return _from_torchvision(str(source).partition(":")[2])
     path = Path(os.path.abspath(user_path(source)))
     if path.is_dir():
-        return _from_files(path, _folder_entries(path))
+        entries = _folder_entries(path)
+        # Two folders side by side are two classes, however alike their names.
+        folders = {(entry.split, entry.label) for entry in entries}
+        alike = Counter((split, fold(label)) for split, label in folders)
+        return _from_files(
+            path, entries, {label for split, label in folders if alike[split, fold(label)] > 1}
+        )
     if not path.exists():
         named = squeezed(path.name) in ("cifar10", "eurosat")
         raise ConxpError(
@@ -74,21 +82,53 @@ def _folder_entries(root: Path) -> list[_Entry]:
         _require_few_enough(len(found))
     if not found:
         raise ConxpError(f"{root} holds no images ({', '.join(sorted(SUFFIXES))}).")
-    # An unpacked archive wraps the classes in a folder or two of its own.
-    wrappers = 0
-    for level in zip(*(parts[:-2] for parts in found), strict=False):
-        if len(set(level)) > 1 or level[0].lower() in SPLITS:
-            break
-        wrappers += 1
-    tops = {parts[wrappers].lower() for parts in found if len(parts) > wrappers + 1}
-    # A lone "train" beside "bus" and "car" is a class.
-    has_splits = tops <= set(SPLITS) or len(tops & set(SPLITS)) > 1
-    entries = []
+    wrappers = _wrappers(found, SPLITS)
+    by_top: dict[str, list[tuple[str, ...]]] = {}
     for parts in found:
-        folders = list(parts[wrappers:-1])
-        split = folders.pop(0).lower() if has_splits and folders else ""
-        entries.append(_Entry("/".join(parts), folders[0] if folders else "", split))
-    return entries
+        by_top.setdefault(parts[wrappers] if len(parts) > wrappers + 1 else "", []).append(parts)
+    tops = {top.lower() for top in by_top if top}
+    named = [split for top in by_top if (split := _split_in(top))]
+    nested = len(set(named)) > 1 and 2 * len(named) >= len(tops) and any(p[wrappers + 2 :] for p in found)
+    # A lone "train" beside "bus" and "car" is a class, and so is "bullet train" beside "test tube".
+    if tops <= set(SPLITS) or len(tops & set(SPLITS)) > 1 or nested:
+        entries = {entry.name: entry for entry in _split_entries(root, by_top, wrappers + 1)}
+        return [entries["/".join(parts)] for parts in found]
+    return [_Entry("/".join(parts), "".join(parts[wrappers:-1][:1]), "") for parts in found]
+
+
+def _split_entries(root: Path, by_top: Mapping[str, list[tuple[str, ...]]], start: int) -> Iterator[_Entry]:
+    """A split's classes are at the depth where it has some of the training split's. val/images has none."""
+
+    def names(top: str, depth: int) -> set[str]:
+        return set(map(fold, {name for parts in by_top[top] for name in parts[depth:-1][:1]}))
+
+    own = {top: max(_wrappers(files), start) for top, files in by_top.items()}
+    several = [top for top in by_top if len(names(top, own[top])) > 1]
+    several.sort(key=lambda top: _split_in(top) not in TRAINING_SPLITS)
+    known = names(several[0], own[several[0]]) if several else set()
+    for top, files in by_top.items():
+        depths = [d for d in range(start, own[top] + 1) if names(top, d) & known] if known else [start]
+        if top in several and not depths:
+            raise ConxpError(
+                f"The folders in {root / top} are unlike those in {several[0]}, so they may not be classes. "
+                "Give the folder of one split, or a table of paths and labels."
+            )
+        if top and not depths:
+            progress.note(f"The images in {top} are in no class's folder, so they are unlabelled.")
+        split = _split_in(top) or top.lower()
+        for parts in files:
+            yield _Entry("/".join(parts), "".join(parts[depths[0] : -1][:1]) if depths else "", split)
+
+
+def _wrappers(files: Sequence[tuple[str, ...]], until: Collection[str] = ()) -> int:
+    """How many folders all the files share above their classes, as an unpacked archive's do."""
+    levels = zip(*(parts[:-2] for parts in files), strict=False)
+    return len(list(takewhile(lambda level: len(set(level)) == 1 and level[0].lower() not in until, levels)))
+
+
+def _split_in(name: str) -> str:
+    """`seg_train`, `trainLabels` and `train2017` all give `train`."""
+    return next((word for word in re.findall("[a-z]+", readable(name)) if word in SPLITS), "")
 
 
 def _walk(folder: Path, parts: tuple[str, ...], above: frozenset[Path]) -> Iterator[tuple[str, ...]]:
@@ -125,6 +165,7 @@ def _table_entries(table: Path) -> list[_Entry]:
             f"{table}: the split {unknown[0]!r} is not one of {', '.join(HELD_OUT_SPLITS)}, so its images "
             "do not count as held out."
         )
+    require_single_labels(sorted({entry.label for _, entry in entries.values()} - {""}))
     return sorted(entry for _, entry in entries.values())
 
 
@@ -137,9 +178,9 @@ def _label_in(cell: str) -> str:
 
 def _in_numeric_order(images: ImageSet) -> ImageSet:
     """In a table, the label 10 is a model's output 10, and so comes after 9."""
-    if not all(map(str.isdecimal, images.classes)):
+    if not (numbers := whole_numbers(images.classes)):
         return images
-    order = np.argsort([float(name) for name in images.classes], kind="stable")
+    order = np.argsort(numbers, kind="stable")
     labels = np.append(np.argsort(order), UNLABELLED)[images.labels]
     return replace(images, classes=tuple(images.classes[i] for i in order), labels=labels)
 
@@ -153,7 +194,7 @@ def _as_on_disk(root: Path, name: str) -> str:
     ).as_posix()
 
 
-def _from_files(root: Path, entries: Sequence[_Entry]) -> ImageSet:
+def _from_files(root: Path, entries: Sequence[_Entry], apart: Collection[str] = ()) -> ImageSet:
     keys, unreadable = [], {}
     with progress.bar("Reading files", len(entries)) as advance:
         for row, entry in enumerate(entries):
@@ -164,19 +205,7 @@ def _from_files(root: Path, entries: Sequence[_Entry]) -> ImageSet:
                 unreadable[row] = str(error)
             advance(1)
     names, labels, splits = zip(*entries, strict=True)
-    return ImageSet(names, *_number(labels), splits, tuple(keys), root).skipping(unreadable)
-
-
-def _number(labels: Sequence[str]) -> tuple[np.ndarray, tuple[str, ...]]:
-    """Classes in torchvision's order. Spellings that differ only in case or spacing are one class."""
-    spellings = Counter(filter(None, labels))
-    commonest: dict[str, str] = {}
-    for spelling, _ in spellings.most_common():
-        commonest.setdefault(fold(spelling), tidy(spelling))
-    classes = tuple(sorted(commonest.values()))
-    index = {fold(name): i for i, name in enumerate(classes)}
-    number = {"": UNLABELLED} | {spelling: index[fold(spelling)] for spelling in spellings}
-    return np.array([number[label] for label in labels], np.int64), classes
+    return ImageSet(names, *number_labels(labels, apart), splits, tuple(keys), root).skipping(unreadable)
 
 
 def _from_dataset(dataset: Any) -> ImageSet:
@@ -200,7 +229,8 @@ def _from_dataset(dataset: Any) -> ImageSet:
             labels.append(label)
             advance(1)
     if any(isinstance(label, str) for label in labels):
-        numbers, classes = _number([label or "" for label in labels])
+        numbers, classes = number_labels([label or "" for label in labels])
+        require_single_labels(classes)
     else:
         numbers = np.array([UNLABELLED if label is None else max(int(label), UNLABELLED) for label in labels])
         classes = classes or tuple(map(str, range(numbers.max() + 1)))

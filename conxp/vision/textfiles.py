@@ -51,18 +51,18 @@ def tidy(text: str) -> str:
 
 
 def fold(text: str) -> str:
-    """What two spellings of one name have in common."""
-    plain = unicodedata.normalize("NFKC", text).replace("_", " ").replace("-", " ")
-    return tidy(plain).casefold().removesuffix(".") or text
+    """What two spellings of one name have in common. A hyphen that joins no words is a sign, as in A-."""
+    plain = tidy(unicodedata.normalize("NFKC", text).replace("_", " "))
+    return re.sub(r"\b( ?)-+\1\b", " ", plain).casefold().removesuffix(".") or text
 
 
 def squeezed(text: str) -> str:
-    """Folded, and without spaces: `SeaLake` is `sea lake`."""
-    return fold(text).replace(" ", "")
+    """Folded, and without spaces: `SeaLake` is `sea lake`, but `1-2` is not `12`."""
+    return re.sub(r"(?<!\d) | (?!\d)", "", fold(text))
 
 
 def plain_answer(text: str) -> str:
-    """As YES_OR_NO spells it: in lower case, with 1.0 as 1. `fold` would also make a yes of -1."""
+    """As YES_OR_NO spells it: in lower case, with 1.0 as 1."""
     try:
         return f"{float(text.replace(',', '.')):g}"
     except ValueError:
