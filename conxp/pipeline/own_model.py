@@ -17,7 +17,7 @@ from conxp.errors import ConxpError
 from conxp.oracles.logits import Head, as_affine, in_float64
 from conxp.pipeline.subject import Subject, predict
 from conxp.vision import progress
-from conxp.vision.classes import Names, class_names
+from conxp.vision.classes import Names
 from conxp.vision.embedding import embed
 from conxp.vision.encoders import Encoder, Preprocess
 from conxp.vision.files import user_path
@@ -25,7 +25,7 @@ from conxp.vision.heads import last_steps, linear_head, plain_head, two_sided
 from conxp.vision.images import ImageSet
 from conxp.vision.inputs import choose_preprocessing, sample_batch
 from conxp.vision.models import Model, load_model
-from conxp.vision.outputs import Outputs, match_outputs, require_plausible_order
+from conxp.vision.outputs import Outputs, match_outputs, settle_order
 from conxp.vision.probe import fit_probe
 from conxp.vision.splitting import split
 from conxp.vision.textfiles import Listing, read_list
@@ -73,6 +73,7 @@ class Classifier:
     matched: Outputs
     classes: tuple[str, ...]
     about: dict[str, Any]
+    names: Names | None = None
 
 
 def open_classifier(
@@ -97,10 +98,7 @@ def open_classifier(
             _refuse_multi_label(model.multi_label if model else SIGMOID * _drops_sigmoid(source.model))
         known = (model.classes, model.imagenet) if model else ((), False)
         matched = match_outputs(count, images.classes, given, *known)
-    listed = list(matched.names)
-    for folder, output in zip(images.classes, matched.of_class, strict=True):
-        listed[output] = listed[output] if matched.numbered else folder
-    return Classifier(encoder, head, matched, class_names(listed, names), about)
+    return Classifier(encoder, head, matched, matched.shown(images.classes, names), about, names)
 
 
 def open_model(source: Source, images: ImageSet) -> tuple[Model, Encoder, Head | None, dict[str, Any]]:
@@ -159,12 +157,13 @@ def classify(
             _refuse_multi_label(
                 "The model's outputs lie between 0 and 1 but do not sum to 1, as a sigmoid's do"
             )
-        notes.append(f"Outputs: {len(classifier.classes):,}, named by {classifier.matched.source}.")
 
-    outputs, predictions = classifier.matched.of_class, predict(head, features)
+    predictions = predict(head, features)
+    matched = settle_order(classifier.matched, images.labels, predictions)
+    classes = matched.shown(images.classes, classifier.names)
+    notes += [f"Outputs: {len(classes):,}, named by {matched.source}."] * bool(matched.source)
     about = about | {"notes": notes}
-    subject = Subject(images, features, head, classifier.classes, outputs, predictions, about=about)
-    require_plausible_order(classifier.matched, subject.labels, predictions)
+    subject = Subject(images, features, head, classes, matched.of_class, predictions, about=about)
     right, judged = subject.accuracy
     if judged:
         progress.note(f"Accuracy: {right / judged:.1%} on {judged:,} images")
