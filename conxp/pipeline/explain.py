@@ -92,7 +92,8 @@ def explain_model(
             most = len(run.subject.images) if from_run is not None else confusions
             selected = run.select_behaviors(label, predicted, correct=correct, wrong=wrong, confusions=most)
         run = explain_behaviors(run, select_images(run, selected) if settings.paper else selected)
-    run = _with_note_on_words(run)
+    unsaid = [note for note in run.subject.images.notes if note not in run.subject.about.get("notes", ())]
+    run = _with_note_on_words(replace(run, subject=run.subject.noting(*unsaid)) if unsaid else run)
     if out is not None:
         run.save(out, overwrite)
         if report:

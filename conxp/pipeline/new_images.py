@@ -47,7 +47,7 @@ def with_new_images(run: Run, inputs: Inputs, settings: dict[str, Any]) -> Run:
             f"The saved run keeps only {len(run.order):,} words in order. Give a smaller --size."
         )
 
-    images = load_images(inputs.images)
+    images = load_images(inputs.images, old.images.white)
     encoder, head = reopen_model(old, source, images)
     images, features = embed(images, encoder, device=inputs.device)
     report_files(images)

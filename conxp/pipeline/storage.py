@@ -69,6 +69,7 @@ def _manifest(run: Run) -> dict[str, Any]:
             "classes": images.classes,
             "outputs": subject.outputs,
             "skipped": dict(images.skipped),
+            "white": images.white,
         },
         "behaviors": [
             {
@@ -239,6 +240,7 @@ def _subject(
         tuple(map(bytes.fromhex, table["sha256"])),
         user_path(root) if root else None,
         skipped=about["skipped"],
+        white=about.get("white", 0),
     )
     return Subject(
         images,

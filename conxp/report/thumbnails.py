@@ -12,7 +12,7 @@ import pyarrow.parquet as pq
 
 from conxp.errors import ConxpError
 from conxp.vision.images import ImageSet
-from conxp.vision.pictures import file_key, open_picture
+from conxp.vision.pictures import as_picture, file_key
 
 SIDE = 112
 MOST_BYTES = 5_000_000
@@ -36,12 +36,9 @@ def make_thumbnails(images: ImageSet, rows: Iterable[int], saved: Mapping[bytes,
 def _thumbnail(images: ImageSet, row: int) -> bytes:
     try:
         item = images.item(row)
-        if not isinstance(item, Path):
-            picture = images.open(row).copy()
-        elif file_key(item) == images.keys[row]:
-            picture = open_picture(item, at_least=SIDE)
-        else:
+        if images.root and file_key(item) != images.keys[row]:
             return b""
+        picture = as_picture(item, at_least=SIDE)
     except (ConxpError, OSError):
         return b""
     picture.thumbnail((SIDE, SIDE))

@@ -11,7 +11,7 @@ import numpy as np
 from PIL import Image
 
 from conxp.errors import ConxpError
-from conxp.vision.pictures import as_picture
+from conxp.vision.pictures import Scaled, as_picture
 
 UNLABELLED = -1
 TRAINING_SPLITS = ("train", "training")
@@ -29,13 +29,15 @@ class ImageSet:
     splits: tuple[str, ...]
     """Each image's split in lower case, or "" if it has none."""
     keys: tuple[bytes, ...]
-    """The SHA-256 of each image's content."""
+    """The SHA-256 of each image's content, and of its scale if it has one."""
     root: Path | None = None
     dataset: Any = None
     transform: Any = None
     """The data set's own transform, which was lifted off it to reach the pictures."""
     skipped: Mapping[str, str] = field(default_factory=dict)
     """The files left out, each with the reason."""
+    white: int | None = None
+    """The value that is white in images of over 8 bits, if any. A run of format 1 has 0: unknown."""
 
     def __len__(self) -> int:
         return len(self.names)
@@ -50,13 +52,20 @@ class ImageSet:
         usable = held_out & labelled if labelled.any() else held_out
         return held_out if usable.any() else np.ones(len(self), bool)
 
+    @property
+    def notes(self) -> list[str]:
+        if not self.white:
+            return []
+        data = f"{self.white.bit_length()}-bit data" if self.white > 1 else "fractions"
+        return [f"Images of over 8 bits are read as {data}: {self.white:,} is white."]
+
     def item(self, row: int) -> Any:
         """The file's path, or the image as the data set gives it."""
-        if self.root:
-            return self.root / self.names[row]
-        if self.dataset is None:
+        if not self.root and self.dataset is None:
             raise ConxpError("These images came from a data set that is no longer at hand.")
-        return image_and_label(self.dataset[int(self.names[row][1:])])[0]
+        name = self.names[row]
+        item = self.root / name if self.root else image_and_label(self.dataset[int(name[1:])])[0]
+        return Scaled(item, self.white) if self.white else item
 
     def open(self, row: int) -> Image.Image:
         """Upright 8-bit RGB. Raises `UnreadableImage` if the file is damaged or gone."""

@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -20,27 +19,21 @@ class Parcel:
     keys: tuple[bytes, ...]
     items: list[Any]
     """A file's bytes, or the image as a data set gives it."""
+    white: int | None
 
     @classmethod
     def of(cls, images: ImageSet, rows: Sequence[int], unreadable: dict[bytes, str]) -> Parcel:
-        items = {}
+        items, unscaled = {}, replace(images, white=None)
         for row in rows:
-            item = images.item(row)
+            item = unscaled.item(row)
             try:
                 items[row] = item.read_bytes() if isinstance(item, Path) else item
             except OSError as error:
                 unreadable[images.keys[row]] = error.strerror or str(error)
-        return cls(list(items), tuple(images.keys[row] for row in items), list(items.values()))
+        return cls(list(items), tuple(images.keys[row] for row in items), list(items.values()), images.white)
 
     @contextmanager
     def opened(self) -> Iterator[ImageSet]:
         names = tuple(f"#{place}" for place in range(len(self.items)))
-        with tempfile.TemporaryDirectory() as folder:
-            dataset = []
-            for name, item in zip(names, self.items, strict=True):
-                if isinstance(item, bytes):
-                    Path(folder, name).write_bytes(item)
-                dataset.append((Path(folder, name) if isinstance(item, bytes) else item,))
-            yield ImageSet(
-                names, np.zeros(len(names), int), (), ("",) * len(names), self.keys, dataset=dataset
-            )
+        labels, splits, dataset = np.zeros(len(names), int), ("",) * len(names), [(i,) for i in self.items]
+        yield ImageSet(names, labels, (), splits, self.keys, dataset=dataset, white=self.white)

@@ -20,10 +20,11 @@ from PIL import Image
 from conxp.errors import ConxpError
 from conxp.vision import progress
 from conxp.vision.classes import number_labels, readable, require_single_labels, whole_numbers
+from conxp.vision.depth import on_one_scale
 from conxp.vision.downloads import cifar10, eurosat
 from conxp.vision.files import user_path
 from conxp.vision.images import HELD_OUT_SPLITS, TRAINING_SPLITS, UNLABELLED, ImageSet, image_and_label
-from conxp.vision.pictures import SUFFIXES, UnreadableImage, file_key, to_rgb
+from conxp.vision.pictures import SUFFIXES, UnreadableImage, file_content, file_key, is_deep, to_rgb
 from conxp.vision.textfiles import fold, read_table, squeezed, tidy
 
 MAX_IMAGES = 2_000_000
@@ -44,8 +45,11 @@ class _Entry(NamedTuple):
     split: str
 
 
-def load_images(source: Any) -> ImageSet:
-    """From a folder, an image file, a table of paths and labels, `torchvision:NAME`, or a torch `Dataset`."""
+def load_images(source: Any, white: int | None = None) -> ImageSet:
+    """From a folder, an image file, a table of paths and labels, `torchvision:NAME`, or a torch `Dataset`.
+
+    `white` is the scale of the run that these images join.
+    """
     if isinstance(source, ImageSet):
         return source
     if not isinstance(source, str | os.PathLike):
@@ -61,7 +65,7 @@ def load_images(source: Any) -> ImageSet:
         folders = {(entry.split, entry.label) for entry in entries}
         alike = Counter((split, fold(label)) for split, label in folders)
         return _from_files(
-            path, entries, {label for split, label in folders if alike[split, fold(label)] > 1}
+            path, entries, white, {label for split, label in folders if alike[split, fold(label)] > 1}
         )
     if not path.exists():
         named = squeezed(path.name) in ("cifar10", "eurosat")
@@ -69,10 +73,10 @@ def load_images(source: Any) -> ImageSet:
             f"{source} does not exist." + f" To download it, give torchvision:{path.name}." * named
         )
     if path.suffix.lower() in SUFFIXES:
-        return _from_files(path.parent, [_Entry(path.name, "", "")])
+        return _from_files(path.parent, [_Entry(path.name, "", "")], white)
     if path.suffix.lower() not in (".csv", ".tsv", ".txt"):
         raise ConxpError(f"{source} is not a folder, an image or a CSV file. If it is an archive, unpack it.")
-    return _in_numeric_order(_from_files(path.parent, _table_entries(path)))
+    return _in_numeric_order(_from_files(path.parent, _table_entries(path), white))
 
 
 def _folder_entries(root: Path) -> list[_Entry]:
@@ -194,18 +198,23 @@ def _as_on_disk(root: Path, name: str) -> str:
     ).as_posix()
 
 
-def _from_files(root: Path, entries: Sequence[_Entry], apart: Collection[str] = ()) -> ImageSet:
-    keys, unreadable = [], {}
+def _from_files(
+    root: Path, entries: Sequence[_Entry], white: int | None, apart: Collection[str] = ()
+) -> ImageSet:
+    keys, unreadable, deep = [], {}, set()
     with progress.bar("Reading files", len(entries)) as advance:
         for row, entry in enumerate(entries):
             try:
-                keys.append(file_key(os.path.join(root, entry.name)))
+                content = file_content(os.path.join(root, entry.name))
             except UnreadableImage as error:
-                keys.append(b"")
-                unreadable[row] = str(error)
+                content, unreadable[row] = b"", str(error)
+            keys.append(hashlib.sha256(content).digest())
+            if is_deep(content):
+                deep.add(keys[-1])
             advance(1)
     names, labels, splits = zip(*entries, strict=True)
-    return ImageSet(names, *number_labels(labels, apart), splits, tuple(keys), root).skipping(unreadable)
+    images = ImageSet(names, *number_labels(labels, apart), splits, tuple(keys), root)
+    return on_one_scale(images.skipping(unreadable), deep, white)
 
 
 def _from_dataset(dataset: Any) -> ImageSet:
