@@ -10,7 +10,7 @@ from __future__ import annotations
 import hashlib
 import os
 import shutil
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
 from pathlib import Path
@@ -73,6 +73,18 @@ def require_writable(folder: Path, overwrite: bool = False) -> None:
         raise ConxpError(
             f"{folder} holds something other than a run ({others[0]}). Choose a new or empty folder."
         )
+
+
+@contextmanager
+def holding(folder: Path, manifests: Collection[bytes]) -> Iterator[None]:
+    """Keeps out any other run while more is written beside one of these manifests."""
+    with FileLock(folder / LOCK):
+        if not (folder / MANIFEST).exists() or (folder / MANIFEST).read_bytes() not in manifests:
+            raise ConxpError(
+                f"Another run has replaced this one in {folder}, so its report was not written there. Give "
+                "each run a folder of its own."
+            )
+        yield
 
 
 def write_folder(folder: Path, files: Mapping[str, bytes], manifest: bytes, overwrite: bool = False) -> None:

@@ -10,6 +10,7 @@ from dataclasses import asdict, fields
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
 import pyarrow as pa
@@ -23,6 +24,7 @@ from conxp.analysis.coverage import Finding
 from conxp.engine.results import KINDS, Explanations, Result
 from conxp.errors import ConxpError
 from conxp.oracles.logits import Head
+from conxp.pipeline.consistency import disagreement
 from conxp.pipeline.folders import FORMAT, MANIFEST, STAGING, write_folder
 from conxp.pipeline.run import ExplainedBehavior, Run
 from conxp.pipeline.selection import Pool
@@ -33,13 +35,15 @@ from conxp.vision.files import user_path
 from conxp.vision.heads import linear_head
 from conxp.vision.images import ImageSet
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 ARRAYS, EXPLANATIONS = "arrays.safetensors", "explanations.safetensors"
 IMAGES, RESULTS = "images.parquet", "results.parquet"
 LIBRARIES = ("numpy", "numba", "torch", "torchvision", "open_clip_torch", "timm", "pillow", "python-sat")
 RESULT_FIELDS = [field.name for field in fields(Result) if field.name not in ("axps", "cxps")]
 
 Arrays = dict[str, np.ndarray]
+manifests: WeakKeyDictionary[Run, set[bytes]] = WeakKeyDictionary()
+"""Those that each run was saved with or loaded from, which tell whether a folder still holds it."""
 
 
 def save_run(run: Run, folder: str | os.PathLike[str], overwrite: bool = False) -> None:
@@ -50,7 +54,15 @@ def save_run(run: Run, folder: str | os.PathLike[str], overwrite: bool = False) 
         RESULTS: _parquet(_result_columns(run.behaviors)),
     }
     manifest = _manifest(run) | {"files": {name: _sha256(content) for name, content in files.items()}}
-    write_folder(user_path(folder), files, json.dumps(manifest, indent=1).encode(), overwrite)
+    content = json.dumps(manifest | {"checksum": _checksum(manifest)}, indent=1).encode()
+    write_folder(user_path(folder), files, content, overwrite)
+    manifests.setdefault(run, set()).add(content)
+
+
+def _checksum(manifest: dict[str, Any]) -> str:
+    """Of what it says, however it is laid out."""
+    said = json.loads(json.dumps({key: value for key, value in manifest.items() if key != "checksum"}))
+    return _sha256(json.dumps(said, sort_keys=True).encode())
 
 
 def _manifest(run: Run) -> dict[str, Any]:
@@ -182,32 +194,37 @@ def load_run(
     if images is not None and not user_path(images).is_dir():
         raise ConxpError(f"{images} is not a folder. Give the one that the run's images have moved to.")
     try:
-        manifest = _read_manifest(folder)
+        manifest, content = _read_manifest(folder)
         files = {name: (folder / name).read_bytes() for name in (ARRAYS, EXPLANATIONS, IMAGES, RESULTS)}
         if changed := [name for name in files if _sha256(files[name]) != manifest["files"][name]]:
             raise ValueError(f"{changed[0]} does not match its checksum")
         arrays = load(files[ARRAYS])
         concepts = Concepts(tuple(manifest["pool"]["words"]), arrays["pool.vectors"])
-        return Run(
+        results = _columns(files[RESULTS])
+        run = Run(
             _subject(manifest, arrays, _columns(files[IMAGES]), images, head),
             Pool(concepts, arrays["pool.weights"], arrays["pool.near_class"], manifest["pool"]["exact"]),
             arrays["pool.order"],
             Settings(**manifest["settings"]),
-            tuple(_behaviors(manifest["behaviors"], load(files[EXPLANATIONS]), _columns(files[RESULTS]))),
+            tuple(_behaviors(manifest["behaviors"], load(files[EXPLANATIONS]), results)),
             arrays.get("pool.quality"),
         )
+        if "checksum" not in manifest and (part := disagreement(run, len(results["row"]))):
+            raise ValueError(f"{MANIFEST} and the other files disagree about {part}")
+        manifests[run] = {content}
+        return run
     except ConxpError:
         raise
     except (OSError, ValueError, LookupError, TypeError, AttributeError, SafetensorError) as error:
         raise ConxpError(f"The run in {folder} is damaged ({error}). Run `conxp explain` again.") from error
 
 
-def _read_manifest(folder: Path) -> dict[str, Any]:
+def _read_manifest(folder: Path) -> tuple[dict[str, Any], bytes]:
     if not (folder / MANIFEST).is_file():
         if (folder / STAGING).exists():
             raise ConxpError(f"The run in {folder} was interrupted. Run the same command again to finish it.")
         raise ConxpError(f"{folder} is not a run: it has no {MANIFEST}. `conxp explain --out` saves one.")
-    manifest = json.loads((folder / MANIFEST).read_bytes())
+    manifest = json.loads(content := (folder / MANIFEST).read_bytes())
     if not isinstance(manifest, dict) or manifest.get("format") != FORMAT:
         raise ConxpError(f"{folder} is not a run: its {MANIFEST} belongs to another program.")
     if manifest["version"] > FORMAT_VERSION:
@@ -215,7 +232,14 @@ def _read_manifest(folder: Path) -> dict[str, Any]:
             f"The run in {folder} has format {manifest['version']}, and this conxp ({conxp.__version__}) "
             f"reads up to format {FORMAT_VERSION}. Upgrade conxp."
         )
-    return manifest
+    if (manifest["version"] > 1 or "checksum" in manifest) and manifest.get("checksum") != _checksum(
+        manifest
+    ):
+        raise ConxpError(
+            f"{folder / MANIFEST} has been edited. Put it back as it was, or run `conxp explain` again. For "
+            "images that have moved, give --images."
+        )
+    return manifest, content
 
 
 def _columns(content: bytes) -> dict[str, list[Any]]:

@@ -12,9 +12,9 @@ import jinja2
 
 import conxp
 from conxp.analysis.behaviors import FEW_IMAGES
-from conxp.pipeline.folders import MANIFEST, REPORT, THUMBNAILS
+from conxp.pipeline.folders import MANIFEST, REPORT, STAGING, THUMBNAILS, holding
 from conxp.pipeline.run import Run
-from conxp.pipeline.storage import load_run
+from conxp.pipeline.storage import load_run, manifests
 from conxp.pipeline.summary import falls_short
 from conxp.report import sections as parts
 from conxp.report.matrix import confusion_matrix
@@ -46,13 +46,19 @@ def write_report(
         folder, run = run, load_run(run)
     home = None if folder is None else user_path(folder)
     saved = read_thumbnails(home / THUMBNAILS) if home else {}
+    ours = None
+    if home and os.access(home, os.W_OK) and ((home / MANIFEST).exists() or (home / STAGING).exists()):
+        ours = manifests.get(run) or {file.read_bytes() for file in home.glob(MANIFEST)}
     page, pictures = _render(run, saved, thumbnails)
     content = page.encode()
     if path is None:
         path = home / REPORT if home else cache_folder() / "reports" / f"{digest(content).hex()[:12]}.html"
-    written = write_output(path, content)
-    if home and (home / MANIFEST).exists() and os.access(home, os.W_OK) and pictures.keys() - saved.keys():
-        write_output(home / THUMBNAILS, pack_thumbnails(saved | pictures))
+    if home is None or ours is None:
+        return write_output(path, content)
+    with holding(home, ours):
+        written = write_output(path, content)
+        if pictures.keys() - saved.keys():
+            write_output(home / THUMBNAILS, pack_thumbnails(saved | pictures))
     return written
 
 

@@ -1,0 +1,50 @@
+"""A manifest of format 1 has no checksum, so it is compared with the files that have one."""
+
+from __future__ import annotations
+
+import numpy as np
+import torch
+
+from conxp.analysis.behaviors import behavior_of
+from conxp.analysis.coverage import Finding
+from conxp.engine.masks import pack
+from conxp.engine.results import GUARANTEES, KINDS
+from conxp.pipeline.run import ExplainedBehavior, Run
+
+
+def disagreement(run: Run, results: int) -> str | None:
+    """The first part that does not fit. Nothing is computed again, so rounding cannot shut a run out."""
+    subject, words = run.subject, run.pool.concepts.words
+    outputs = len(subject.classes)
+    if isinstance(subject.head, torch.nn.Module):
+        outputs = len([*subject.head.parameters()][-1])
+    if len(set(subject.classes)) != outputs or len(subject.outputs) != len(subject.images.classes):
+        return "the classes"
+    if len(words) != len(run.pool.concepts.vectors):
+        return "the pool"
+    if sum(map(len, run.behaviors)) != results:
+        return "the behaviours"
+    for behavior in run.behaviors:
+        cell = behavior_of(behavior.rows, subject.labels, subject.predictions, subject.classes)
+        if not (
+            behavior.label in (None, cell.label)
+            and behavior.predicted in (None, cell.predicted)
+            and behavior.words == tuple(words[j] for j in behavior.vocabulary)
+            and all(f.kind == kind and _fits(f, behavior) for kind in KINDS for f in behavior.findings(kind))
+        ):
+            return repr(behavior.name)
+    return None
+
+
+def _fits(finding: Finding, behavior: ExplainedBehavior) -> bool:
+    alike = np.flatnonzero((behavior.signs[:, list(finding.concepts)] == finding.signs).all(1))
+    bits = pack(np.isin(np.arange(len(behavior.words)), finding.concepts)[None])
+    listed = [behavior.results[row].of(finding.kind) for row in alike]
+    assumed = all(GUARANTEES[of.codes.max()] == "assumed" for of in listed if of)
+    return (
+        any((of.bits == bits).all(1).any() for of in listed)
+        and finding.words == tuple(behavior.words[j] for j in finding.concepts)
+        and finding.covered <= len(alike)
+        and (finding.flipped or 0) <= finding.images == len(behavior)
+        and not (assumed and finding.guarantee == "proved")
+    )
