@@ -33,7 +33,9 @@ def server(tmp_path, monkeypatch):
             self.send_header("Content-Type", "application/json")
             self.send_header("Location", "/elsewhere")
             self.end_headers()
-            self.wfile.write(json.dumps({"choices": [{"message": {"content": server.reply}}]}).encode())
+            asked = json.loads(body["messages"][0]["content"].rpartition("Words: ")[2])
+            reply = server.reply(asked) if callable(server.reply) else server.reply
+            self.wfile.write(json.dumps({"choices": [{"message": {"content": reply}}]}).encode())
 
         def log_message(self, *_):
             pass
@@ -76,6 +78,18 @@ def test_a_server_that_does_not_answer_is_an_error(run, server):
         server.model.relevance(run.behaviors[0], ["snout"])
     with pytest.raises(ConxpError, match="http://"):
         conxp.LanguageModel("", "judge")
+
+
+@pytest.mark.parametrize("opening", ["<think>", ""])
+def test_thoughts_are_skipped_and_a_reply_cut_short_is_asked_again(run, server, opening):
+    words = [f"word {number}" for number in range(130)]
+    thoughts = opening + 'Perhaps {"word 0": false}?</think>'
+    server.reply = lambda asked: (thoughts + json.dumps(dict.fromkeys(asked, True)))[:800]
+    assert server.model.relevance(run.behaviors[0], words).labels == dict.fromkeys(words, True)
+    for reply, cause in ('<think>{"fur": true}', "cut short"), ("No.", "judged none"):
+        server.reply = reply
+        with pytest.raises(ConxpError, match=cause):
+            server.model.relevance(run.behaviors[0], ["word 0", "fur", "snow"])
 
 
 def test_a_row_for_a_behaviour_outranks_a_general_one(run, tmp_path):

@@ -20,6 +20,7 @@ KEY_VARIABLE = "CONXP_LLM_KEY"
 THIS_MACHINE = re.compile(r"(.+\.)?localhost\.?|127(\.\d+){3}|0\.0\.0\.0|::1")
 HEADERS = {"host", "accept", "accept-encoding", "content-type", "content-length", "user-agent"}
 WORDS_PER_REQUEST = 100
+THOUGHTS = re.compile(r"^.*</think(ing)?>", re.S)  # some servers leave out the opening tag
 PROMPT = """\
 An image classifier is being reviewed. The images in question: {situation}
 For each word below, decide whether a careful person could reasonably take what it names as visual evidence \
@@ -55,18 +56,27 @@ class LanguageModel:
         )
         source, labels = f"model-labelled by {self.name}", {}
         if path.is_file():
-            labels = labels_of(_json_object(path.read_text(errors="replace")).get("labels"), None)
+            labels = labels_of((_json_object(path.read_text(errors="replace")) or {}).get("labels"), None)
         missing = [word for word in words if fold(word) not in labels]
-        for start in range(0, len(missing), WORDS_PER_REQUEST):
-            asked = missing[start : start + WORDS_PER_REQUEST]
-            reply = self._ask(PROMPT.format(**question, words=json.dumps(asked, ensure_ascii=False)))
-            if not (answers := labels_of(_json_object(reply), asked)) and not labels:
+        size = WORDS_PER_REQUEST
+        while asked := missing[:size]:
+            reply, cut = self._ask(PROMPT.format(**question, words=json.dumps(asked, ensure_ascii=False)))
+            found = _json_object(reply)
+            if found is None and (cut or reply.count("{") > reply.count("}")):
+                if not (size := len(asked) // 2):
+                    raise ConxpError(
+                        f"{self.name}'s replies are cut short. Raise its server's limit of tokens."
+                    )
+                continue
+            if not (answers := labels_of(found, asked)) and (found is None or not labels):
                 raise ConxpError(f"{self.name} judged none of the words. Its reply began: {reply[:80]!r}.")
+            del missing[:size]
             labels |= answers
             write_cached(path, json.dumps({"source": source, "labels": labels}).encode())
         return Relevance({word: labels[fold(word)] for word in words if fold(word) in labels}, source)
 
-    def _ask(self, prompt: str) -> str:
+    def _ask(self, prompt: str) -> tuple[str, bool]:
+        """The reply without the model's thoughts, and whether it was cut short."""
         try:
             import openai
         except ImportError as error:
@@ -92,7 +102,8 @@ class LanguageModel:
                 reply = client.chat.completions.create(
                     model=self.name, messages=[{"role": "user", "content": prompt}]
                 )
-            return reply.choices[0].message.content or ""
+            answer, *unfinished = THOUGHTS.sub("", reply.choices[0].message.content or "").split("<think")
+            return answer, bool(unfinished) or reply.choices[0].finish_reason == "length"
         except (openai.OpenAIError, AttributeError, LookupError, TypeError, ValueError) as error:
             raise ConxpError(
                 f"{self.address} gave no answer ({str(error)[:200]}). Check the address, the model's name "
@@ -119,9 +130,9 @@ def _question(behavior: Behavior) -> dict[str, str]:
     return {"situation": f"{truth}{answer}.", "target": f"the class {predicted or label!r}"}
 
 
-def _json_object(text: str) -> dict[str, Any]:
+def _json_object(text: str) -> dict[str, Any] | None:
     """Models like to put a code fence or a sentence around it."""
     try:
         return json.loads(text[text.index("{") : text.rindex("}") + 1])
     except ValueError:
-        return {}
+        return None
