@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import numpy as np
-import torch
 
 from conxp.analysis.behaviors import behavior_of
 from conxp.analysis.coverage import Finding
@@ -12,13 +11,13 @@ from conxp.engine.results import GUARANTEES, KINDS
 from conxp.pipeline.run import ExplainedBehavior, Run
 
 
-def disagreement(run: Run, results: int) -> str | None:
-    """The first part that does not fit. Nothing is computed again, so rounding cannot shut a run out."""
+def disagreement(run: Run, results: int, outputs: int | None) -> str | None:
+    """The first part that does not fit, given how many results and outputs the files hold.
+
+    Nothing is computed again, so rounding cannot shut a run out.
+    """
     subject, words = run.subject, run.pool.concepts.words
-    outputs = len(subject.classes)
-    if isinstance(subject.head, torch.nn.Module):
-        outputs = len([*subject.head.parameters()][-1])
-    if len(set(subject.classes)) != outputs or len(subject.outputs) != len(subject.images.classes):
+    if outputs not in (None, len(subject.classes)) or len(subject.outputs) != len(subject.images.classes):
         return "the classes"
     if len(words) != len(run.pool.concepts.vectors):
         return "the pool"
@@ -39,7 +38,7 @@ def disagreement(run: Run, results: int) -> str | None:
 def _fits(finding: Finding, behavior: ExplainedBehavior) -> bool:
     alike = np.flatnonzero((behavior.signs[:, list(finding.concepts)] == finding.signs).all(1))
     bits = pack(np.isin(np.arange(len(behavior.words)), finding.concepts)[None])
-    listed = [behavior.results[row].of(finding.kind) for row in alike]
+    listed = [behavior.results[row].of(finding.kind) for row in alike.tolist()]
     assumed = all(GUARANTEES[of.codes.max()] == "assumed" for of in listed if of)
     return (
         any((of.bits == bits).all(1).any() for of in listed)

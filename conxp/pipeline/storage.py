@@ -209,7 +209,9 @@ def load_run(
             tuple(_behaviors(manifest["behaviors"], load(files[EXPLANATIONS]), results)),
             arrays.get("pool.quality"),
         )
-        if "checksum" not in manifest and (part := disagreement(run, len(results["row"]))):
+        last = arrays.get("head.weight", arrays.get(f"head.{len(manifest.get('head', ())) - 1}.weight"))
+        counts = len(results["row"]), None if last is None else len(last)
+        if "checksum" not in manifest and (part := disagreement(run, *counts)):
             raise ValueError(f"{MANIFEST} and the other files disagree about {part}")
         manifests[run] = {content}
         return run
