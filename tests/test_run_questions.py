@@ -16,6 +16,7 @@ import conxp
 from conxp.cli import main
 from conxp.encodings.smt import Z3Question
 from conxp.engine.results import Explanations
+from conxp.pipeline.storage import _checksum
 from conxp.queries import verification
 from conxp.queries.referees import UNSURE
 
@@ -112,7 +113,7 @@ def test_verify_catches_an_edited_finding(cli, tmp_path, change):
     (path,) = (tmp_path / "run").glob("*.json")
     manifest = json.loads(path.read_text())
     next(b for b in manifest["behaviors"] if b["cxps"])["cxps"][0].update(change)
-    path.write_text(json.dumps(manifest))
+    path.write_text(json.dumps(manifest | {"checksum": _checksum(manifest)}))
     code, out = cli("verify", "--z3", 0, of=None)
     assert code == 1 and "1 findings" in out
 

@@ -60,12 +60,12 @@ class LanguageModel:
         missing = [word for word in words if fold(word) not in labels]
         size = WORDS_PER_REQUEST
         while asked := missing[:size]:
-            reply, cut = self._ask(PROMPT.format(**question, words=json.dumps(asked, ensure_ascii=False)))
+            reply = self._ask(PROMPT.format(**question, words=json.dumps(asked, ensure_ascii=False)))
             found = _json_object(reply)
-            if found is None and (cut or reply.count("{") > reply.count("}")):
+            if found is None and (not reply or reply.count("{") > reply.count("}")):
                 if not (size := len(asked) // 2):
                     raise ConxpError(
-                        f"{self.name}'s replies are cut short. Raise its server's limit of tokens."
+                        f"{self.name}'s replies are cut short or empty. Raise its server's limit of tokens."
                     )
                 continue
             if not (answers := labels_of(found, asked)) and (found is None or not labels):
@@ -75,8 +75,8 @@ class LanguageModel:
             write_cached(path, json.dumps({"source": source, "labels": labels}).encode())
         return Relevance({word: labels[fold(word)] for word in words if fold(word) in labels}, source)
 
-    def _ask(self, prompt: str) -> tuple[str, bool]:
-        """The reply without the model's thoughts, and whether it was cut short."""
+    def _ask(self, prompt: str) -> str:
+        """The reply without the model's thoughts. It is empty if it was cut before it held an answer."""
         try:
             import openai
         except ImportError as error:
@@ -102,8 +102,9 @@ class LanguageModel:
                 reply = client.chat.completions.create(
                     model=self.name, messages=[{"role": "user", "content": prompt}]
                 )
-            answer, *unfinished = THOUGHTS.sub("", reply.choices[0].message.content or "").split("<think")
-            return answer, bool(unfinished) or reply.choices[0].finish_reason == "length"
+            choice = reply.choices[0]
+            answer = THOUGHTS.sub("", choice.message.content or "").partition("<think")[0].strip()
+            return "" if choice.finish_reason == "length" and _json_object(answer) is None else answer
         except (openai.OpenAIError, AttributeError, LookupError, TypeError, ValueError) as error:
             raise ConxpError(
                 f"{self.address} gave no answer ({str(error)[:200]}). Check the address, the model's name "
