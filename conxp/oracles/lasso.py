@@ -12,10 +12,10 @@ from functools import partial
 
 import numpy as np
 import torch
-from numba import njit
 from torch import Tensor
 
 from conxp.errors import ConxpError
+from conxp.oracles.compiled import compiled
 from conxp.oracles.cores import over_rows
 
 TOLERANCE = 1e-12  # on the gain, for concepts of unit length
@@ -66,7 +66,7 @@ def _solve(grams: Tensor, first_gains: Tensor, start: Tensor, tolerance: float) 
     return torch.from_numpy(weights).to(start.device)
 
 
-@njit(cache=True, nogil=True)
+@compiled(nogil=True)
 def _solve_rows(
     grams: np.ndarray, first_gains: np.ndarray, weights: np.ndarray, tolerance: float, first: int, end: int
 ) -> bool:
@@ -76,7 +76,7 @@ def _solve_rows(
     return converged
 
 
-@njit(cache=True, fastmath=True)
+@compiled(fastmath=True)
 def _solve_one(gram: np.ndarray, first_gain: np.ndarray, w: np.ndarray, tolerance: float) -> bool:
     """Improve `w` in place. `factor[:m, :m]` is the upper Cholesky factor of the support's Gram matrix."""
     n = len(w)
@@ -104,7 +104,7 @@ def _solve_one(gram: np.ndarray, first_gain: np.ndarray, w: np.ndarray, toleranc
     return False
 
 
-@njit(cache=True)
+@compiled()
 def _best_outside(gain: np.ndarray, w: np.ndarray, tolerance: float, best: np.ndarray) -> tuple[int, bool]:
     """Sort the unused concepts that gain most into `best`. Returns their number, and whether w is optimal."""
     count, solved = 0, True
@@ -119,7 +119,7 @@ def _best_outside(gain: np.ndarray, w: np.ndarray, tolerance: float, best: np.nd
     return count, solved
 
 
-@njit(cache=True, fastmath=True)
+@compiled(fastmath=True)
 def _descend(
     factor: np.ndarray, support: np.ndarray, m: int, gain: np.ndarray, w: np.ndarray, step: np.ndarray
 ) -> int:
@@ -148,7 +148,7 @@ def _descend(
     return m
 
 
-@njit(cache=True, fastmath=True)
+@compiled(fastmath=True)
 def _admit(
     gram: np.ndarray, factor: np.ndarray, support: np.ndarray, m: int, j: int, column: np.ndarray
 ) -> bool:
@@ -163,7 +163,7 @@ def _admit(
     return rest > floor
 
 
-@njit(cache=True, fastmath=True)
+@compiled(fastmath=True)
 def _drop(factor: np.ndarray, support: np.ndarray, m: int, place: int) -> None:
     """Delete a column of the factor, and rotate pairs of rows until it is triangular again."""
     for i in range(m):
@@ -178,7 +178,7 @@ def _drop(factor: np.ndarray, support: np.ndarray, m: int, place: int) -> None:
             upper[k], lower[k] = cos * upper[k] + sin * lower[k], cos * lower[k] - sin * upper[k]
 
 
-@njit(cache=True, fastmath=True)
+@compiled(fastmath=True)
 def _forward(factor: np.ndarray, m: int, values: np.ndarray) -> None:
     for i in range(m):
         values[i] /= factor[i, i]
@@ -186,19 +186,19 @@ def _forward(factor: np.ndarray, m: int, values: np.ndarray) -> None:
 
 
 # Plain loops, which vectorise; Numba's array expressions would allocate.
-@njit(cache=True, fastmath=True, inline="always")
+@compiled(fastmath=True, inline="always")
 def _copy(into: np.ndarray, values: np.ndarray) -> None:
     for k in range(len(into)):
         into[k] = values[k]
 
 
-@njit(cache=True, fastmath=True, inline="always")
+@compiled(fastmath=True, inline="always")
 def _subtract(into: np.ndarray, scale: float, values: np.ndarray) -> None:
     for k in range(len(into)):
         into[k] -= scale * values[k]
 
 
-@njit(cache=True, fastmath=True, inline="always")
+@compiled(fastmath=True, inline="always")
 def _dot(left: np.ndarray, right: np.ndarray) -> float:
     total = 0.0
     for k in range(len(left)):

@@ -1,10 +1,11 @@
 """An affine eraser's edits on the CPU. Searches mostly erase few concepts or keep few, so sums are short."""
 
 import numpy as np
-from numba import njit
+
+from conxp.oracles.compiled import compiled
 
 
-@njit(cache=True, nogil=True, fastmath={"contract"})
+@compiled(nogil=True, fastmath={"contract"})
 def edited(
     start: np.ndarray,
     bare: np.ndarray,

@@ -10,9 +10,9 @@ from functools import partial
 
 import numpy as np
 import torch
-from numba import njit
 from torch import Tensor
 
+from conxp.oracles.compiled import compiled
 from conxp.oracles.cores import over_rows
 
 LANES = 32
@@ -49,7 +49,7 @@ def solve_by_lapack(padded: Tensor, vectors: Tensor, members: Tensor, width: int
     return vectors.new_zeros(batch, c, n + width).scatter_(2, columns, solutions)[..., :n]
 
 
-@njit(cache=True, nogil=True)
+@compiled(nogil=True)
 def _solve_in_lanes(
     padded: np.ndarray,
     vectors: np.ndarray,
@@ -63,7 +63,7 @@ def _solve_in_lanes(
         _solve_group(padded, vectors, members, width, solved, group)
 
 
-@njit(cache=True, fastmath=True, error_model="numpy")
+@compiled(fastmath=True, error_model="numpy")
 def _solve_group(
     padded: np.ndarray, vectors: np.ndarray, members: np.ndarray, width: int, solved: np.ndarray, first: int
 ) -> None:

@@ -4,13 +4,14 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from numba import extending, njit, types
+from numba import extending, types
 
-OPTIONS: dict[str, Any] = {"cache": True, "nogil": True, "error_model": "numpy"}
-kernel: Callable[[Callable[..., Any]], Any] = njit(**OPTIONS)
+from conxp.oracles.compiled import compiled
+
+OPTIONS: dict[str, Any] = {"nogil": True, "error_model": "numpy"}
+kernel = compiled(**OPTIONS)
 # For functions that allocate nothing: counting references to their arrays would cost more than their work.
-LEAF_OPTIONS: dict[str, Any] = OPTIONS | {"_nrt": False}
-leaf: Callable[[Callable[..., Any]], Any] = njit(**LEAF_OPTIONS)
+leaf = compiled(**OPTIONS, _nrt=False)
 intrinsic: Callable[[Callable[..., Any]], Any] = extending.intrinsic
 
 ONE = np.uint64(1)
