@@ -20,7 +20,7 @@ from truth import (
 )
 
 import conxp
-from conxp.engine import masks
+from conxp.engine import masks, maxsat
 from conxp.enumeration import explainable, is_explanation
 
 STRATEGIES = ["maximal", "minimal", "minimum", "paper"]
@@ -97,6 +97,31 @@ def test_minimum_seeds_find_the_lightest_first(oracle, data, kind):
     costs = [weights[list(e.explanation.concepts)].sum() for e in events if e.explanation.kind == kind]
     expected = brute_force(oracle)[kind == "cxp"]
     assert costs == pytest.approx(sorted(weights[list(s)].sum() for s in expected))
+
+
+@pytest.mark.parametrize("most_nodes", [maxsat.MOST_NODES, 5])
+@pytest.mark.parametrize("scales", [0.1, np.pi ** np.arange(9), 10.0 ** np.arange(-40, 50, 10)])
+def test_any_weights_list_everything_lightest_first(scales, most_nodes, monkeypatch):
+    """With few nodes allowed, CP-SAT takes over."""
+    monkeypatch.setattr(maxsat, "MOST_NODES", most_nodes)
+    rng = np.random.default_rng(0)
+    votes, weights = rng.integers(3, 16, 9), rng.integers(1, 10, 9) * scales
+    oracle = conxp.FunctionOracle(lambda kept: kept @ votes >= 0.6 * votes.sum(), 9)
+    events = [event.explanation for event in conxp.iter_explanations(oracle, weights=weights, aim="axp")]
+    axps = [found.concepts for found in events if found.kind == "axp"]
+    assert set(axps) == brute_force(oracle)[0]
+    costs = [weights[list(axp)].sum() for axp in axps]
+    assert costs == pytest.approx(sorted(costs), rel=1e-9, abs=0)
+
+
+@pytest.mark.parametrize("kind", ["axp", "cxp"])
+def test_real_weights_find_the_closed_forms_cheapest(kind):
+    rng = np.random.default_rng(0)
+    head, weights = linear_head(rng.normal(size=(3, 24)), np.array([4.0, 0, 0])), rng.random(24)
+    oracle = conxp.head_oracles(rng.normal(size=(1, 24)), np.eye(24), head)[0]
+    predicate = conxp.FunctionOracle(conxp.monotone(oracle), 24)
+    found = conxp.smallest(predicate, kind, weights=weights, assume_monotone=True)
+    assert len(found) > 1 and found.concepts == conxp.smallest(oracle, kind, weights=weights).concepts
 
 
 @given(families, routes)

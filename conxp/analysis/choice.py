@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from ortools.sat.python import cp_model
 
-from conxp.encodings.cpsat import solve
+from conxp.engine.interrupts import solve
 from conxp.engine.plan import Clock
 
 

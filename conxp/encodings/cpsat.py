@@ -11,7 +11,7 @@ import numpy as np
 from ortools.sat.python import cp_model
 
 from conxp.encodings.inequalities import Condition, whole_costs
-from conxp.engine.interrupts import interruptibly
+from conxp.engine.interrupts import solve
 from conxp.engine.plan import Clock
 from conxp.engine.tested import Verdict
 
@@ -67,17 +67,6 @@ def minimize(conditions: Sequence[Condition], costs: np.ndarray | None, clock: C
 def _too_coarse(costs: np.ndarray, found: np.ndarray) -> bool:
     """Costs are rounded relative to the largest, which may dwarf the answer's."""
     return bool(found.any() and costs.max() > 4 * costs[found].sum())
-
-
-def solve(model: cp_model.CpModel, clock: Clock) -> tuple[cp_model.CpSolver, Any]:
-    """One worker, for repeatable answers."""
-    solver = cp_model.CpSolver()
-    solver.parameters.num_workers, solver.parameters.linearization_level = 1, 2
-    solver.parameters.max_time_in_seconds, solver.parameters.catch_sigint_signal = clock.remaining, False
-    status = interruptibly(lambda: solver.solve(model), solver.stop_search)
-    if status == cp_model.MODEL_INVALID:
-        raise RuntimeError(f"CP-SAT refused the model: {model.validate()}")
-    return solver, status
 
 
 def _dot(variables: Sequence[Any], weights: np.ndarray) -> Any:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor, wait
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from conxp.engine.plan import Clock
 
@@ -24,3 +24,16 @@ def interruptibly(
                 stop()
                 wait([future], 0.01)
     return future.result()
+
+
+def solve(model: Any, clock: Clock) -> tuple[Any, Any]:
+    """CP-SAT's solver and status for a model. One worker, for repeatable answers."""
+    from ortools.sat.python import cp_model
+
+    solver = cp_model.CpSolver()
+    solver.parameters.num_workers, solver.parameters.linearization_level = 1, 2
+    solver.parameters.max_time_in_seconds, solver.parameters.catch_sigint_signal = clock.remaining, False
+    status = interruptibly(lambda: solver.solve(model), solver.stop_search)
+    if status == cp_model.MODEL_INVALID:
+        raise RuntimeError(f"CP-SAT refused the model: {model.validate()}")
+    return solver, status
