@@ -8,7 +8,8 @@ from typing import Annotated, Any
 from typer import Option
 
 from conxp.cli import options
-from conxp.cli.verify import FAULTS
+from conxp.cli.model_options import Device
+from conxp.cli.verify import FAULTS, load_on
 from conxp.wording import KIND_NAMES, abridged
 
 LEGEND = (
@@ -36,6 +37,7 @@ def command(
         float, Option(min=0, metavar="S", help="Seconds for each search of a behaviour.")
     ] = 3,
     seed: options.Seed = 0,
+    device: Device = None,
     json: options.Json = False,
 ) -> None:
     """Is the model monotone, and are the run's unproved explanations true?"""
@@ -44,9 +46,8 @@ def command(
 
     from conxp.cli.terminal import console, print_json, text
     from conxp.pipeline.audit import audit_run
-    from conxp.pipeline.storage import load_run
 
-    entries = audit_run(load_run(run), options.erasers(eraser), time_limit, top=most, seed=seed)
+    entries = audit_run(load_on(run, device), options.erasers(eraser), time_limit, top=most, seed=seed)
     if json:
         print_json({"behaviors": entries})
         return

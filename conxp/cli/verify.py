@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import asdict
+from dataclasses import asdict, replace
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 from typer import Exit, Option
 
 from conxp.cli import options
+from conxp.cli.model_options import Device
 from conxp.wording import KIND_NAMES
 
 if TYPE_CHECKING:
+    from conxp.pipeline.run import Run
     from conxp.pipeline.verify import VerifiedBehavior
 
 FALSE, UNCONFIRMED = 1, 3
@@ -39,6 +42,7 @@ def command(
         float | None,
         Option(min=0, metavar="S", help="Seconds for the solvers. Default: 60; with --z3 all, none."),
     ] = None,
+    device: Device = None,
     json: options.Json = False,
 ) -> None:
     """Prove a saved run's explanations again, with no decision code of the enumerator's.
@@ -47,11 +51,10 @@ def command(
     """
     quota = options.count_or_all("--z3", z3)
     from conxp.cli.terminal import print_json
-    from conxp.pipeline.storage import load_run
     from conxp.pipeline.verify import verify_run
 
     seconds = 60 if time_limit is None and quota is not None else time_limit
-    behaviors = verify_run(load_run(run), seconds, z3=quota)
+    behaviors = verify_run(load_on(run, device), seconds, z3=quota)
     false = any(behavior.false or behavior.false_findings for behavior in behaviors)
     status = FALSE if false else UNCONFIRMED * any(behavior.unconfirmed for behavior in behaviors)
     if json:
@@ -60,6 +63,13 @@ def command(
     else:
         _print(behaviors)
     raise Exit(status)
+
+
+def load_on(folder: Path, device: str | None) -> Run:
+    from conxp.pipeline.storage import load_run
+
+    run = load_run(folder)
+    return replace(run, subject=replace(run.subject, device=device))
 
 
 def _total(behaviors: list[VerifiedBehavior], *names: str) -> int:
