@@ -1,6 +1,8 @@
 """Stopping, repeating, batching and bad input."""
 
+import os
 import pickle
+import shutil
 import subprocess
 import sys
 
@@ -8,9 +10,11 @@ import numpy as np
 import pytest
 import torch
 from pysat.examples.genhard import PHP
-from truth import brute_force, listed, relu_head
+from torch.nn.utils import prune
+from truth import brute_force, linear_head, listed, relu_head
 
 import conxp
+from conxp.engine import lockstep
 from conxp.engine.maxsat import MinimumSeeds
 from conxp.engine.plan import Clock
 from conxp.engine.seeds import MinimalSeeds
@@ -54,7 +58,7 @@ def test_ctrl_c_keeps_what_was_found():
             raise KeyboardInterrupt
         return majority(masks)
 
-    oracles = [conxp.FunctionOracle(impatient, 20), conxp.FunctionOracle(majority, 20)]
+    oracles = [conxp.FunctionOracle(impatient, 20, deterministic=True), conxp.FunctionOracle(majority, 20)]
     first, second = conxp.explain_all(oracles, assume_monotone=True)
     assert first.stopped == second.stopped == "interrupt"
     assert first.axps and first.cxps and second.outcome == "stopped"
@@ -69,7 +73,8 @@ def test_a_seed_gives_one_result_alone_or_in_a_batch():
     assert together[2] == conxp.explain(family[2], limit=10, seed=3)
 
 
-def test_images_share_forward_passes_and_no_mask_is_asked_twice():
+def test_images_share_forward_passes_and_no_mask_is_asked_twice(monkeypatch):
+    monkeypatch.setattr(lockstep, "BATCH_SECONDS", 1e6)
     passes, head = [], relu_head(32, 16, 4, 0)
     rng = np.random.default_rng(0)
     family = conxp.head_oracles(
@@ -81,7 +86,7 @@ def test_images_share_forward_passes_and_no_mask_is_asked_twice():
     assert all(0 < result.batches <= len(passes) and result.seconds > 0 for result in results)
 
     asked = []
-    oracle = conxp.FunctionOracle(lambda masks: asked.extend(map(bytes, masks)) or majority(masks), 9)
+    oracle = conxp.FunctionOracle(lambda m: asked.extend(map(bytes, m)) or majority(m), 9, deterministic=True)
     conxp.explain(oracle, limit=None, assume_monotone=True)
     assert len(asked) == len(set(asked))
 
@@ -134,6 +139,79 @@ def test_a_faulty_predicate_is_named(fn, message):
 def test_a_faulty_head_is_named(head, message):
     with pytest.raises(conxp.ConxpError, match=message):
         conxp.explain(conxp.head_oracles(np.ones((1, 4)), np.eye(4), head)[0])
+
+
+class Jittery:
+    def erase(self, embeddings, masks):
+        return embeddings + 0.01 * torch.randn_like(embeddings)
+
+
+@pytest.mark.parametrize("images", [1, 20])
+@pytest.mark.parametrize(
+    ("step", "eraser"),
+    [
+        (torch.nn.Dropout(0.02), "ortho"),
+        (torch.nn.BatchNorm1d(16, affine=False, track_running_stats=False), "ortho"),
+        (lambda x: x * (1.1 if torch.rand(()) < 0.2 else 1), "splice"),
+        (torch.nn.Identity(), Jittery()),
+    ],
+)
+def test_a_head_that_does_not_repeat_itself_is_refused(step, eraser, images):
+    torch.manual_seed(0)
+    last = linear_head(np.random.default_rng(0).normal(size=(3, 16)), np.array([0, 0, -1e30]))
+    with pytest.raises(conxp.ConxpError, match=r"\.eval\(\)|when training"):
+        conxp.head_oracles(torch.randn(images, 16), torch.randn(8, 16), lambda x: last(step(x)), eraser)
+
+
+@pytest.mark.parametrize("n", [8, 16, 40])
+@pytest.mark.parametrize("ask", [conxp.explain, conxp.smallest, conxp.audit])
+def test_a_predicate_that_does_not_repeat_itself_is_refused(ask, n):
+    rng = np.random.default_rng(0)
+    with pytest.raises(conxp.ConxpError, match="two answers"):
+        ask(conxp.FunctionOracle(lambda kept: kept.sum(1) + rng.normal(0, 0.3, len(kept)) > n * 3 // 4, n))
+
+
+def test_a_predicate_that_depends_on_its_batch_is_refused():
+    with pytest.raises(conxp.ConxpError, match="two answers"):
+        conxp.explain(conxp.FunctionOracle(lambda kept: kept.sum(1) > kept.sum(1).mean(), 10))
+
+
+@pytest.mark.filterwarnings("ignore::FutureWarning", "ignore::DeprecationWarning")
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda head: prune.l1_unstructured(head, "weight", 0.3),
+        torch.nn.utils.weight_norm,
+        torch.nn.utils.parametrizations.weight_norm,
+        torch.jit.script,
+        lambda head: torch.jit.trace(head, torch.zeros(1, 8)),
+    ],
+)
+def test_a_pruned_normalised_or_scripted_head_is_explained_and_left_alone(change):
+    torch.manual_seed(0)
+    head, embeddings = change(torch.nn.Linear(8, 3)), 3 * torch.randn(3, 8)
+    plain = linear_head(head.weight.detach().numpy(), head.bias.detach().numpy())
+    found, expected = (conxp.explain_all(conxp.head_oracles(embeddings, np.eye(8), h)) for h in (head, plain))
+    assert list(map(listed, found)) == list(map(listed, expected))
+    assert head.training and head.bias.requires_grad and head.bias.dtype == torch.float32
+
+
+@pytest.mark.parametrize("writable", [True, False])
+def test_kernels_run_from_a_read_only_install_and_home(tmp_path, writable):
+    """A file stands where each folder would be made, which stops even root."""
+    package = shutil.copytree(conxp.__path__[0], tmp_path / "conxp", ignore=lambda *_: ["__pycache__"])
+    for module in package.rglob("__init__.py"):
+        (module.parent / "__pycache__").touch()
+    blocked = package / "__pycache__"
+    env = dict.fromkeys(("HOME", "XDG_CACHE_HOME", "NUMBA_CACHE_DIR", "CONXP_CACHE"), str(blocked))
+    env |= {"CONXP_CACHE": str(tmp_path / "cache")} if writable else {}
+    program = (
+        "import conxp.oracles.closed_form.family, conxp.oracles.lasso, conxp.oracles.subset_solve\n"
+        "oracle = conxp.head_oracles([[2.0, 1.0]], [[1.0, 0.0]], lambda x: x)[0]\n"
+        "assert conxp.explain(oracle).cxps[0].concepts == (0,)"
+    )
+    subprocess.run([sys.executable, "-c", program], check=True, cwd=tmp_path, env=os.environ | env)
+    assert any(tmp_path.glob("cache/numba/*/sparse*")) == writable
 
 
 @pytest.mark.parametrize(

@@ -1,8 +1,11 @@
 """Handing results back, to resume or to saturate."""
 
+from dataclasses import replace
+from pathlib import Path
+
 import numpy as np
 import pytest
-from truth import brute_force, linear_head, listed
+from truth import brute_force, every_mask, linear_head, listed
 
 import conxp
 from conxp.engine import saturation
@@ -44,6 +47,56 @@ def test_results_in_another_order_are_refused():
         conxp.explain(family[0], resume=results)
 
 
+@pytest.mark.parametrize("options", [{}, {"engine": "solver"}, {"table": False}])
+def test_another_oracles_result_is_decided_again(options):
+    """Each of its sets passes a single check on the second oracle, but {0, 1} is not minimal there."""
+    first = conxp.FunctionOracle(lambda kept: kept[:, 0] & kept[:, 1] | kept[:, 2] & kept[:, 3], 6)
+    second = conxp.FunctionOracle(lambda kept: kept[:, 0] | kept[:, 2] & kept[:, 3], 6)
+    foreign, truth = conxp.explain(first, limit=2, aim="axp"), brute_force(second)
+    for given in foreign, replace(foreign, stopped=None), replace(foreign, origin=0):
+        assert listed(conxp.explain(second, resume=given, **options)) == truth
+        assert listed(conxp.saturate([second], [given], **options)[0])[0] <= truth[0]
+        events = list(conxp.iter_explanations(second, resume=given, **options))
+        assert [event.explanation.concepts for event in events if event.retracted] == [(0, 1)]
+
+
+def test_another_oracles_half_filled_table_is_not_used():
+    first, second = (conxp.FunctionOracle(lambda kept, j=j: kept[:, j], 4) for j in (0, 1))
+    begun = replace(conxp.explain(first, time_limit=0), answers=first(every_mask(4)[:8]))
+    assert listed(conxp.explain(second, resume=begun)) == brute_force(second)
+
+
+def test_an_oracles_own_result_is_not_decided_again():
+    asked = []
+    oracle = conxp.FunctionOracle(lambda m: asked.append(len(m)) or m[:, 0], 12, deterministic=True)
+    result = conxp.explain(oracle)
+    asked.clear()
+    assert conxp.explain(oracle, resume=result) == result and sum(asked) == result.count
+
+
+@pytest.mark.parametrize("engine", ["auto", "solver"])
+def test_going_on_from_a_table_without_it_lists_nothing_false(engine):
+    hole = np.arange(16) % 2 == 0
+    oracle = conxp.FunctionOracle(lambda m: (m[:, 0] | m[:, 2]) & ~(m == hole).all(1), 16)
+    part, truth = conxp.explain(oracle, limit=2, aim="axp", engine=engine), conxp.explain(oracle, limit=None)
+    assert listed(conxp.explain(oracle, resume=part, table=False)) == listed(truth)
+    events = conxp.iter_explanations(oracle, resume=part, table=False)
+    assert {event.explanation for event in events} == {*truth.axps, *truth.cxps} - {*part.axps, *part.cxps}
+
+
+def test_the_results_of_a_loaded_run_resume(tmp_path):
+    old = conxp.load_run(Path(__file__).parent / "data" / "run-v1")
+    new = replace(old, behaviors=tuple(old.explain(b, b.vocabulary, limit=2) for b in old.behaviors))
+    new.save(tmp_path / "run")
+    for run in old, conxp.load_run(tmp_path / "run"):
+        for behavior in run.behaviors:
+            oracles = run.oracles(behavior)
+            resumed = conxp.explain_all(oracles, limit=None, resume=behavior.results)
+            assert list(map(listed, resumed)) == list(map(brute_force, oracles))
+            saturated = conxp.saturate(oracles, behavior.results)
+            assert [r.complete for r in saturated] == [r.complete for r in behavior.results]
+
+
 @pytest.mark.parametrize("engine", ["auto", "solver"])
 def test_resuming_loses_nothing_and_respects_the_limit(engine):
     oracle = linear_family()[0]
@@ -62,8 +115,8 @@ def test_a_table_goes_on_from_where_it_was_interrupted():
             raise KeyboardInterrupt
         return masks[:, :3].sum(1) > 1
 
-    oracle, result = conxp.FunctionOracle(fitful, 10), None
-    for _ in range(20):
+    oracle, result = conxp.FunctionOracle(fitful, 10, deterministic=True), None
+    for _ in range(1 << 10):
         result = conxp.explain(oracle, resume=result)
         if result.complete:
             break

@@ -62,15 +62,17 @@ def fixed(on: np.ndarray, off: np.ndarray) -> Condition:
     return Condition((on.astype(np.int64) - off)[None], np.array([on.sum()]), every=True)
 
 
-def leads(closed_form: ClosedForm, row: int, leader: int, tie: float = 0.0) -> Condition:
+def leads(closed_form: ClosedForm, row: int, leader: int, rounding: np.ndarray | None = None) -> Condition:
     """With exactly x erased, this class is above every other.
 
-    `tie` is the largest lead that counts as none. The closed form's margins have it taken off already.
+    A lead counts as none within the two classes' `rounding`, which the closed form's margins already lack.
     """
-    margins, drops = closed_form.linear.margins[row] + tie, closed_form.drops(row)
-    margins[closed_form.linear.predictions[row]] = 0
+    own, drops = closed_form.linear.predictions[row], closed_form.drops(row)
+    rounding = np.zeros(len(drops)) if rounding is None else rounding
+    margins = closed_form.linear.margins[row] + rounding + rounding[own]
+    margins[own] = 0
     gains = np.delete(drops[leader] - drops, leader, axis=0)
-    deficits = np.delete(margins[leader] - margins, leader) + tie
+    deficits = np.delete(margins[leader] - margins + rounding[leader] + rounding, leader)
     reach = np.abs(gains).sum(1)
     deficits = deficits.clip(-reach - 1, reach + 1)  # more would change nothing
     shifts = 58 - np.frexp(reach + np.abs(deficits))[1]

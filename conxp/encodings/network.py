@@ -73,22 +73,24 @@ class Networks:
         self.target_sizes = np.abs(targets)
         self.step_sizes = [(np.abs(w), np.abs(np.nan_to_num(b, neginf=0))) for w, b in filter(None, steps)]
 
-    def terms(self, row: int) -> float:
+    def terms(self, row: int) -> np.ndarray:
         start, amounts = to_numpy(self.oracles.start[row]), to_numpy(self.oracles.amounts[row])
         sizes = np.abs(np.nan_to_num(start, neginf=0)) + self.target_sizes @ np.abs(amounts)
         for weight, bias in self.step_sizes:
             sizes = weight @ sizes + bias
-        return float(sizes.max())
+        return sizes
 
     def __getitem__(self, row: int) -> Network:
         start, own = to_numpy(self.oracles.start[row]), int(self.oracles.predictions[row])
         if self.first is not None:
             start = self.first[0] @ start + self.first[1]
         *hidden, (weight, bias) = (-self.effects * to_numpy(self.oracles.amounts[row]), start), *self.rest
-        bias = bias - float(self.oracles.rounding[row]) * (np.arange(len(bias)) == own)  # so close is a tie
-        possible = np.isfinite(bias)  # a class at minus infinity never wins
+        bias = bias + to_numpy(self.oracles.rounding[row]) * np.where(np.arange(len(bias)) == own, -1, 1)
+        # A class that its bias rules out never wins, and would swamp the others in the solvers' tolerances.
+        reach = Network((*hidden, (weight, np.zeros(len(bias)))), own).magnitudes()[-1]
+        possible = np.isfinite(bias) & (bias >= bias[own] - 1024 * reach)
         last = weight[possible], bias[possible]
-        return Network((*hidden, last), int(possible[:own].sum()), self.terms(row))
+        return Network((*hidden, last), int(possible[:own].sum()), float(self.terms(row)[possible].max()))
 
 
 def networks_of(oracles: Oracles) -> Networks | None:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from abc import abstractmethod
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,8 @@ from conxp.engine.results import Result
 from conxp.errors import ConxpError, require_count
 
 MAX_CONCEPTS = 20_000
+FREE_REPEATS = 1024
+"""A predicate is asked so many masks again, and after that one in 64, to see that it is not random."""
 
 
 class Oracles(Sequence["Oracle"]):
@@ -31,6 +34,11 @@ class Oracles(Sequence["Oracle"]):
     """How many rows to give `kept_grid` at once, where they share each mask's work."""
     tables: dict[int, np.ndarray] | None = None
     """Where the rows' tables of all masks are kept between calls, if their answers cannot change."""
+
+    @cached_property
+    def identities(self) -> np.ndarray:
+        """A number of each row's own, which its results carry. A function has no content to go by."""
+        return np.random.default_rng().integers(1, 1 << 63, len(self))
 
     @abstractmethod
     def margins(self, rows: np.ndarray, masks: np.ndarray) -> np.ndarray:
@@ -77,16 +85,19 @@ class Oracle:
 
 
 class FunctionOracle(Oracle):
-    """Any batched predicate: `fn` takes bool[B, n], True = kept, and returns bool[B]."""
+    """Any batched predicate: `fn` takes bool[B, n], True = kept, and returns bool[B].
 
-    def __init__(self, fn: Callable[[np.ndarray], Any], n: int) -> None:
+    Some masks are asked again, and a changed answer is an error. `deterministic=True` saves those calls.
+    """
+
+    def __init__(self, fn: Callable[[np.ndarray], Any], n: int, *, deterministic: bool = False) -> None:
         require_concept_count(n)
-        super().__init__(_Function(fn, int(n)), 0)
+        super().__init__(_Function(fn, int(n), -np.inf if deterministic else FREE_REPEATS), 0)
 
 
 class _Function(Oracles):
-    def __init__(self, fn: Callable[[np.ndarray], Any], n: int) -> None:
-        self.fn, self.n = fn, n
+    def __init__(self, fn: Callable[[np.ndarray], Any], n: int, repeats: float) -> None:
+        self.fn, self.n, self.repeats = fn, n, repeats
         self.batch_size = min(self.batch_size, (1 << 24) // max(n, 1))
 
     def __len__(self) -> int:
@@ -96,13 +107,29 @@ class _Function(Oracles):
         return self.kept(rows, masks)[:, None] - 0.5
 
     def kept(self, rows: np.ndarray, masks: np.ndarray) -> np.ndarray:
+        kept = self._ask(masks)
+        self.repeats += len(masks) / 64
+        if count := int(min(max(self.repeats, 0), len(masks))):
+            self.repeats -= count
+            some = np.sort(np.random.default_rng(count).choice(len(masks), count, replace=False))
+            half = some[: (count + 1) // 2]
+            differs = (self._ask(masks[some]) != self._ask(masks[some])).any()
+            # In a batch of another size, rounding may settle a few close calls otherwise.
+            if differs or (self._ask(masks[half]) != kept[half]).sum() > 2 + len(half) / 10:
+                raise ConxpError(
+                    "The oracle gave two answers for one mask, so nothing can be proved. It is random, or "
+                    "depends on the rest of its batch. If it runs a model, call .eval() on that."
+                )
+        return kept
+
+    def _ask(self, masks: np.ndarray) -> np.ndarray:
         kept = to_numpy(self.fn(masks.copy()))  # a copy, since the engine reads its masks again
         if kept.shape != (len(masks),):
             raise ConxpError(
                 f"The oracle returned shape {kept.shape} for {len(masks)} masks. "
                 f"It must return one boolean per mask: shape ({len(masks)},)."
             )
-        return _as_booleans(kept, "The oracle's answers")
+        return _as_booleans(kept, "The oracle's answers").copy()  # it may write its next answers there
 
 
 def require_concept_count(n: int) -> None:

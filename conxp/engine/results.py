@@ -122,6 +122,8 @@ class Result:
     """The witnesses of the AXps' members, for a search that continues from here."""
     answers: np.ndarray | None = field(default=None, compare=False, repr=False)
     """The start of a table of all masks that was cut short, likewise."""
+    origin: int = field(default=0, compare=False, repr=False)
+    """The identity of the oracle that it is about. For any other, it is decided again before it is used."""
 
     @classmethod
     def empty(cls, n: int, stopped: Stop | None, engine: EngineName) -> Result:

@@ -9,15 +9,15 @@ from typing import TYPE_CHECKING, Any, Literal, get_args
 
 import numpy as np
 
-from conxp.engine import saturation
+from conxp.engine import masks, saturation
 from conxp.engine.general import Engine, Searched
 from conxp.engine.lockstep import Meter
 from conxp.engine.naive import refuse_if_hopeless
-from conxp.engine.oracle import Groups, Oracles, to_numpy
+from conxp.engine.oracle import Groups, Oracle, Oracles, to_numpy
 from conxp.engine.plan import MAX_TABLE, Clock, Plan, Strategy
-from conxp.engine.results import Result
+from conxp.engine.results import KINDS, Explanations, Result
 from conxp.engine.table import Table
-from conxp.enumeration.earlier import believed, is_finished, joined
+from conxp.enumeration.earlier import believed, is_finished, joined, lacks_witnesses
 from conxp.errors import ConxpError, require_choice
 
 if TYPE_CHECKING:
@@ -112,6 +112,36 @@ def explain_rows(
     found += [replace(result or nothing, stopped=clock.stopped) for result in known[len(found) :]]
     results = dict(zip(open_places, found, strict=True))
     return [results.get(place) or result or nothing for place, result in enumerate(before)]
+
+
+def adopted(groups: Groups, results: Sequence[Result], plan: Plan, table: bool) -> list[Result]:
+    """Of a result that these very oracles did not give, only what holds when it is decided again."""
+    own = list(results)
+    for family, rows, positions in groups:
+        for row, position in zip(rows.tolist(), positions.tolist(), strict=True):
+            if own[position].origin != family.identities[row]:
+                decider = decider_of(family, plan, table or lacks_witnesses([own[position]]))
+                own[position] = _decided_again(family[row], decider, own[position], plan)
+    return own
+
+
+def _decided_again(oracle: Oracle, decider: Oracles, result: Result, plan: Plan) -> Result:
+    rows, n, clock = np.array([oracle.row]), decider.n, Clock()
+    judge = (not plan.assume_monotone and closed_form_of(decider)) or general_engine(decider, plan, clock)
+    found = {}
+    for kind in KINDS:
+        codes = judge.judge(rows, kind, result.of(kind).masks())[0]
+        found[kind] = Explanations(kind, n, result.of(kind).bits[codes > 0], codes[codes > 0])
+    bits = masks.from_ints(result.flips, n)
+    flips = masks.to_ints(bits[~oracle(~masks.unpack(bits, n))]) if len(bits) else []
+    true = Result(found["axp"], found["cxp"], result.stopped or "limit", result.engine, flips=tuple(flips))
+    true = true.costing(result, 0, 0, 0)
+    if result.stopped is None:  # that nothing is left is a claim too
+        plan = replace(plan, method="xpenum", limit=true.count + 1)
+        (true,) = explain_rows(decider, rows, [true], plan, clock, "auto")
+    if clock.stopped:
+        raise KeyboardInterrupt
+    return true
 
 
 def _explain_by_table(

@@ -22,7 +22,7 @@ def any_assumed(results: Sequence[Result]) -> bool:
 
 
 def check_results(groups: Groups, results: Sequence[Result]) -> None:
-    """They are believed, so replay a few of each, in case they were sorted or filtered on the way."""
+    """Replay a few of each, in case they were sorted or filtered on the way."""
     require_one_each(groups, results)
     for family, rows, positions in groups:
         own = [results[position] for position in positions]
@@ -53,6 +53,18 @@ def check_resumable(groups: Groups, results: Sequence[Result], plan: Plan) -> No
     check_results(groups, results)
     if not plan.assume_monotone and any_assumed(results):
         raise ConxpError("A result with `assumed` explanations can only resume with assume_monotone=True.")
+
+
+def lacks_witnesses(results: Sequence[Result]) -> bool:
+    """A table proves AXps without noting the flips that a search would need, to go on from them."""
+    return any(PROVED in r.axps.codes and not r.flips and not r.complete for r in results)
+
+
+def stamped(groups: Groups, results: list[Result]) -> list[Result]:
+    for family, rows, positions in groups:
+        for position, origin in zip(positions.tolist(), family.identities[rows].tolist(), strict=True):
+            results[position] = replace(results[position], origin=origin)
+    return results
 
 
 def believed(result: Result, decider: Oracles, plan: Plan) -> Result:

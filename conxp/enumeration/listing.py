@@ -15,6 +15,7 @@ from conxp.engine.results import Explanation, Result
 from conxp.engine.table import Table
 from conxp.enumeration.dispatch import (
     EngineChoice,
+    adopted,
     check_fit,
     decider_of,
     engine_choice,
@@ -24,7 +25,14 @@ from conxp.enumeration.dispatch import (
     require_same_concepts,
     saturate_groups,
 )
-from conxp.enumeration.earlier import any_assumed, believed, check_results, check_resumable
+from conxp.enumeration.earlier import (
+    any_assumed,
+    believed,
+    check_results,
+    check_resumable,
+    lacks_witnesses,
+    stamped,
+)
 from conxp.enumeration.remote import explain_remotely
 from conxp.errors import ConxpError
 
@@ -64,7 +72,7 @@ def explain_all(
         per concept), or "paper".
     aim: "axp" or "cxp" gives that kind first call on the limit.
     effort: multiplies the length of the counterexample search behind `tested` AXps.
-    table: False never asks for all masks, which is otherwise done up to 16 concepts.
+    table: False does not ask for all masks, as is otherwise done up to 16 concepts, unless `resume` did.
     resume: earlier results to continue from. They count towards the limit.
     client: a Dask `Client`, or a scheduler's address, whose workers then share the oracles.
     """
@@ -81,8 +89,10 @@ def explain_all(
         require_same_concepts(groups)
     if resume is not None:
         check_resumable(groups, resume, plan)
+        resume = adopted(groups, resume, plan, table)
+        table = table or lacks_witnesses(resume)
     if client is not None and groups:
-        return explain_remotely(client, groups, resume, plan, clock, engine, table)
+        return stamped(groups, explain_remotely(client, groups, resume, plan, clock, engine, table))
     results: dict[int, Result] = {}
     for family, rows, positions in groups:
         earlier = [None if resume is None else resume[position] for position in positions]
@@ -90,8 +100,8 @@ def explain_all(
         results.update(zip(positions.tolist(), found, strict=True))
     ordered = [results[position] for position in range(len(results))]
     if method == "xpsatenum" and ordered and not clock.stopped:
-        return saturate_groups(groups, ordered, plan, clock, engine, table)
-    return ordered
+        ordered = saturate_groups(groups, ordered, plan, clock, engine, table)
+    return stamped(groups, ordered)
 
 
 def iter_explanations(
@@ -119,12 +129,16 @@ def iter_explanations(
     )
     engine, groups = engine_choice(engine, strategy, plan), by_family([oracle])
     ((family, rows, _),) = groups
+    if resume is not None:
+        check_resumable(groups, [resume], plan)
+        given, (resume,) = {*resume.axps, *resume.cxps}, adopted(groups, [resume], plan, table)
+        table = table or lacks_witnesses([resume])
     decider = decider_of(family, plan, table)
     check_fit(decider, plan, engine)
     if resume is not None:
-        check_resumable(groups, [resume], plan)
-        given, resume = {*resume.axps, *resume.cxps}, believed(resume, decider, plan)
+        resume = believed(resume, decider, plan)
         yield from (Event(old, retracted=True) for old in _in_order(given - {*resume.axps, *resume.cxps}))
+        yield from map(Event, _in_order({*resume.axps, *resume.cxps} - given))
     try:
         if engine == "solver" or not decider.is_monotone:
             if isinstance(decider, Table):
@@ -182,8 +196,6 @@ def saturate(
         pool = None
     assumed = any_assumed(results) if assume_monotone is None else assume_monotone
     plan = Plan(assume_monotone=assumed, effort=effort, seed=seed)
-    return (
-        saturate_groups(groups, results, plan, clock, engine_choice(engine, None, plan), table, pool)
-        if results
-        else []
-    )
+    engine, results = engine_choice(engine, None, plan), adopted(groups, results, plan, table)
+    table = table or lacks_witnesses(results)
+    return results and stamped(groups, saturate_groups(groups, results, plan, clock, engine, table, pool))

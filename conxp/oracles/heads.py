@@ -24,7 +24,9 @@ if TYPE_CHECKING:
 FAR = 1e30
 """The margin of a class over itself, or over a rival whose logit is minus infinity."""
 ROUNDING = 2.0**-46
-"""Logits this close, relative to the terms that they sum, are tied: 64 units in the last place."""
+"""How far a logit may be off, relative to the terms that it sums: 64 units in the last place."""
+REPEATS = 32
+"""Runs of a head that must agree. A layer that is dropped at random may be dropped for a whole batch."""
 CPU_BATCH_BYTES = 1 << 23
 """About a cache's worth: larger batches are slower."""
 SMALL_SECONDS = 0.005
@@ -61,12 +63,14 @@ class HeadOracles(Oracles):
                 if not isinstance(eraser, AffineEraser):  # a group is a second or two of work on a table
                     self.shared_rows = int(np.clip(8192 // self.targets.shape[1], 32, 1024))
 
-        self.rivals = self.forward(embeddings[:1].clone()).shape[1]
+        self.rivals = self.forward(embeddings[:2].clone()).shape[1]
         row_bytes = 8 * (n + self.rivals + (0 if self.on_logits else embeddings.shape[1]))
         budget = (
             torch.cuda.mem_get_info(self.device)[0] // 16 if self.device.type == "cuda" else CPU_BATCH_BYTES
         )
         self.batch_size = max(16, budget // row_bytes)
+        if not self.on_logits:
+            self._require_repeatable()
         if predictions is None:
             predictions = self._batched(
                 len(embeddings), lambda part: self._logits(embeddings[part].clone()).argmax(1)
@@ -76,15 +80,35 @@ class HeadOracles(Oracles):
         self.predictions = predictions.astype(np.int64)
         self.tables = {}
         self.rounding = ROUNDING * self._tensor(self._batched(len(embeddings), self._magnitudes))
-        """float64[N]: the largest margin that is a tie, so that all ways of summing agree on ties."""
+        """float64[N, classes]. Two logits tie within the sum of theirs, so all ways of summing agree."""
+
+    def _require_repeatable(self) -> None:
+        """Four edited embeddings must get the same logits every time, whatever else is in their batch."""
+        rng = np.random.default_rng(0)
+        rows, masks = rng.integers(len(self), size=(REPEATS, 8)), rng.random((REPEATS, 8, self.n)) < 0.75
+        rows[:, :4], masks[:, :4] = rows[0, :4], masks[0, :4]
+        runs = np.array([self.logits(*batch)[:4] for batch in zip(rows, masks, strict=True)])
+        sizes = np.abs(runs[0])
+        if not np.allclose(runs, runs[0], atol=1e-5 * sizes[sizes < 1e4].max(initial=0)):
+            raise ConxpError(
+                "The same erasure gave different logits twice, so nothing can be proved. The head or the "
+                "eraser is random, or depends on the rest of its batch. If dropout or batch normalisation is "
+                "still on, call .eval() on the model."
+            )
 
     def _magnitudes(self, part: slice) -> Tensor:
         embeddings = self.embeddings[part]
         if self.affine is None:
-            return self._logits(embeddings.clone()).nan_to_num(neginf=0).abs().amax(1)
+            sizes = self._logits(embeddings.clone()).nan_to_num(neginf=0).abs()
+            # A logit that dwarfs another may come from a gate, which an erasure can open.
+            return sizes.minimum(1024 * sizes.amin(1, keepdim=True).clamp_min(1))
         weight, bias = self.affine
-        terms = embeddings.norm(dim=1) * weight.norm(dim=1).max() + bias.nan_to_num(neginf=0).abs().max()
-        return terms + self.amounts[part].abs() @ self.targets.abs().amax(1) if self.directional else terms
+        sizes = weight.abs().T
+        terms = embeddings.abs() @ sizes + bias.nan_to_num(neginf=0).abs()
+        if self.directional:
+            assert isinstance(self.eraser, DirectionEraser)
+            terms += torch.linalg.multi_dot([self.amounts[part].abs(), self.eraser.directions.abs(), sizes])
+        return terms
 
     def __len__(self) -> int:
         return len(self.embeddings)
@@ -119,7 +143,7 @@ class HeadOracles(Oracles):
             vars(part).pop(derived, None)
         for name in ("embeddings", "rounding", *(("amounts", "start") if self.directional else ())):
             setattr(part, name, getattr(self, name)[self._tensor(rows)])
-        part.predictions = self.predictions[rows]
+        part.predictions, part.identities = self.predictions[rows], self.identities[rows]
         known = self.tables or {}
         part.tables = {new: known[old] for new, old in enumerate(rows.tolist()) if old in known}
         return part
@@ -144,15 +168,17 @@ class HeadOracles(Oracles):
             return super().kept_grid(rows, masks)
         assert isinstance(self.eraser, DirectionEraser)
         eraser, chosen = self.eraser, self._tensor(rows)
-        amounts, start, rounding = self.amounts[chosen], self.start[chosen], self.rounding[chosen, None]
         own = self._tensor(np.arange(len(rows))), self._tensor(self.predictions[rows])
+        amounts, rounding = self.amounts[chosen], self.rounding[chosen]
+        rounding[own] *= -1
+        start = self.start[chosen] + rounding
 
         def batch(part: slice) -> Tensor:
             # Minus the logits, in place: the grid is large, and each pass over it counts.
             behind = eraser.shared_edits(amounts, ~self._tensor(masks[part]), self.targets)
             lead = behind.sub_(start[..., None])[own]
             behind[own] = torch.inf
-            return (behind.amin(1) - lead > rounding).T
+            return (behind.amin(1) > lead).T
 
         return self._batched(len(masks), batch, cost=max(1, len(rows) // 4)).T
 
@@ -192,8 +218,9 @@ class HeadOracles(Oracles):
         return self._margins(self._erased_logits(rows, masks), rows)
 
     def _margins(self, logits: Tensor, rows: np.ndarray) -> Tensor:
-        own, rounding = self._tensor(self.predictions[rows, None]), self.rounding[self._tensor(rows), None]
-        return (logits.gather(1, own) - logits).sub_(rounding).nan_to_num_(0, FAR, -FAR).scatter_(1, own, FAR)
+        own, rounding = self._tensor(self.predictions[rows, None]), self.rounding[self._tensor(rows)]
+        lead = logits.gather(1, own) - rounding.gather(1, own)
+        return (lead - logits).sub_(rounding).nan_to_num_(0, FAR, -FAR).scatter_(1, own, FAR)
 
     def _batched(self, count: int, compute: Callable[[slice], Tensor], cost: int = 1) -> np.ndarray:
         """Running out of GPU memory halves the batch, now and for later calls."""

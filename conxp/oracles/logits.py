@@ -76,7 +76,7 @@ def in_float64(head: Head, sample: Tensor) -> Forward:
     """
     conversions = [_as_is, _as_float32] if isinstance(head, nn.Module) else [_as_is, _as_float32, _as_array]
     if isinstance(head, nn.Module):
-        head = copy.deepcopy(head).to(sample.device).eval().requires_grad_(False)
+        head = _frozen_copy(head).to(sample.device)
     errors = []
     for convert in conversions:
         if isinstance(head, nn.Module):
@@ -91,6 +91,15 @@ def in_float64(head: Head, sample: Tensor) -> Forward:
             return Forward(head, convert)
     cause = errors[0]
     raise ConxpError(f"The head fails on embeddings of shape {tuple(sample.shape)}: {cause}") from cause
+
+
+def _frozen_copy(head: nn.Module) -> nn.Module:
+    # Pruning and weight_norm keep a weight that is computed from others, which torch refuses to copy.
+    values = [value for module in head.modules() for value in vars(module).values()]
+    head = copy.deepcopy(head, {id(v): v.detach().clone() for v in values if isinstance(v, Tensor)}).eval()
+    for parameter in head.parameters():  # TorchScript has no `requires_grad_`
+        parameter.detach_()
+    return head
 
 
 def _as_is(embeddings: Tensor) -> Tensor:

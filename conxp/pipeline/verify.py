@@ -15,6 +15,7 @@ from conxp.engine.plan import Clock
 from conxp.engine.results import GUARANTEES, KINDS, PROVED, Guarantee, Kind
 from conxp.errors import require_count
 from conxp.pipeline.run import ExplainedBehavior, Run
+from conxp.queries.referees import with_own_ties
 from conxp.queries.verification import NOT_MINIMAL, NOT_WEAK, TRUE, UNDECIDED, Z3_SAMPLE, Verification, verify
 from conxp.vision import progress
 from conxp.wording import KIND_NAMES
@@ -80,7 +81,8 @@ def verify_run(
 def _verify(
     run: Run, behavior: ExplainedBehavior, time_limit: float | None, z3: int | None
 ) -> VerifiedBehavior:
-    oracles, signs, words = run.oracles(behavior), run.signs(behavior), run.concepts(behavior).words
+    oracles = with_own_ties(run.oracles(behavior))
+    signs, words = run.signs(behavior), run.concepts(behavior).words
     shared, alike, n = {}, {}, len(words)
     for kind in KINDS:
         findings = behavior.findings(kind)

@@ -5,14 +5,16 @@ None of them uses the closed form, the engine's table or the prover, so that a f
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Callable, Iterator
 from functools import cache, partial
+from typing import Any
 
 import numpy as np
 
 from conxp.encodings.network import Network, networks_of
 from conxp.encodings.smt import Z3Question
-from conxp.engine.oracle import Oracles
+from conxp.engine.oracle import Oracles, to_numpy
 from conxp.engine.plan import Clock
 
 NO, YES, UNSURE = 0, 1, 2
@@ -22,6 +24,24 @@ MOST_TRIED = 16
 QUICKER_TRIED = 13
 """Up to this size, trying a set's subsets is quicker than a solver."""
 TABLES_AT_ONCE = 256
+
+
+def with_own_ties(oracles: Any) -> Any:
+    """Ties worked out afresh from their rule in docs/engine.md: a fault in the oracles' would hide itself."""
+    if not hasattr(oracles, "rounding"):
+        return oracles
+    if oracles.affine is None:
+        parts = [oracles.forward(part.clone()) for part in oracles.embeddings.split(TABLES_AT_ONCE)]
+        sizes = np.abs(np.nan_to_num(np.concatenate([to_numpy(part) for part in parts]), neginf=0))
+        sizes = sizes.clip(max=1024 * sizes.min(1, keepdims=True).clip(1))
+    else:
+        (weight, bias), inputs = map(to_numpy, oracles.affine), np.abs(to_numpy(oracles.embeddings))
+        if oracles.directional:
+            inputs += np.abs(to_numpy(oracles.amounts)) @ np.abs(to_numpy(oracles.eraser.directions))
+        sizes = inputs @ np.abs(weight).T + np.abs(np.nan_to_num(bias, neginf=0))
+    judged = copy.copy(oracles)
+    judged.rounding = oracles.embeddings.new_tensor(np.ldexp(sizes, -46))
+    return judged
 
 
 def referees(oracles: Oracles, clock: Clock) -> tuple[str, Iterator[Referee]]:

@@ -10,7 +10,7 @@ import numpy as np
 
 from conxp.encodings.inequalities import fixed, leads
 from conxp.engine.lockstep import Meter
-from conxp.engine.oracle import Oracle
+from conxp.engine.oracle import Oracle, to_numpy
 from conxp.engine.plan import Clock
 from conxp.errors import ConxpError, require_count
 from conxp.queries.arguments import as_constraints, as_costs, family_of
@@ -71,11 +71,11 @@ def counterfactual(
     """The erasure of least size or weight after which `target` is strictly above every other class."""
     family, row, clock = _with_classes(oracle, target, "target"), oracle.row, Clock(time_limit)
     (on, off), costs = as_constraints(include, exclude, family.n), as_costs(weights, family.n)
-    tie = float(family.rounding[row])
+    rounding = to_numpy(family.rounding[row])
 
     def lead(erased: np.ndarray) -> np.ndarray:
         logits = meter.ask_row(family.logits, row, ~erased)
-        return logits[:, target] - np.delete(logits, target, axis=1).max(1) - tie
+        return logits[:, target] - rounding[target] - np.delete(logits + rounding, target, axis=1).max(1)
 
     best, bound, meter = None, 0.0, Meter(family, clock)
     if family.closed_form is None:
@@ -85,7 +85,7 @@ def counterfactual(
         return Best.of("counterfactual", best, costs, bound)
     from conxp.encodings import cpsat
 
-    conditions, clock = [leads(family.closed_form, row, target, tie), fixed(on, off)], Clock(time_limit)
+    conditions, clock = [leads(family.closed_form, row, target, rounding), fixed(on, off)], Clock(time_limit)
     meter = Meter(family, Clock())
     with clock:
         while True:

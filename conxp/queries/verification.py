@@ -12,7 +12,7 @@ from conxp.engine.oracle import Oracles, by_family, require_one_each
 from conxp.engine.plan import Clock
 from conxp.engine.results import KINDS, Kind, Result
 from conxp.errors import ConxpError, require_count
-from conxp.queries.referees import NO, UNSURE, YES, Referee, by_z3, referees
+from conxp.queries.referees import NO, UNSURE, YES, Referee, by_z3, referees, with_own_ties
 
 TRUE, NOT_WEAK, NOT_MINIMAL, UNDECIDED = range(4)
 Z3_SAMPLE = 300
@@ -68,7 +68,7 @@ def verify(
         require_count("z3", z3, 0)
     require_one_each(by_family(oracles), results)
     shared = shared or dict.fromkeys(KINDS, np.zeros((0, oracles.n), bool))
-    clock = Clock(time_limit)
+    oracles, clock = with_own_ties(oracles), Clock(time_limit)
     method, each = referees(oracles, clock)
     verdicts: dict[Kind, list[np.ndarray]] = {kind: [] for kind in KINDS}
     on_all = {kind: np.empty((len(oracles), len(shared[kind])), np.uint8) for kind in KINDS}
