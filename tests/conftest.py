@@ -6,10 +6,19 @@ from pathlib import Path
 import pytest
 from hypothesis import HealthCheck, settings
 
+from conxp.engine.plan import Clock
+
 settings.register_profile(
     "quick", derandomize=True, deadline=None, max_examples=60, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("quick")
+
+
+@pytest.fixture
+def unhurried(monkeypatch):
+    """Lifts the default time limits, which a busy machine could reach. One that is next to 0 stays."""
+    start = Clock.__init__
+    monkeypatch.setattr(Clock, "__init__", lambda self, s=None: start(self, None if s and s > 1e-3 else s))
 
 
 @pytest.fixture(scope="session")

@@ -1,4 +1,5 @@
 import json
+import multiprocessing
 import os
 import select
 import subprocess
@@ -14,7 +15,7 @@ import torch
 from pysat.examples.genhard import PHP
 
 import conxp
-from conxp.bench import baselines, harness, log, trial
+from conxp.bench import baselines, blackbox, harness, log, trial
 from conxp.bench.blackbox import BlackBox, Budget
 from conxp.bench.contenders import BUILT_IN
 from conxp.bench.dimacs import read_dimacs
@@ -23,6 +24,7 @@ from conxp.cli import main
 
 # Its minimal unsatisfiable subsets are {0, 1}, {2, 3} and {1, 3, 4}.
 FORMULA = "c three of them\np cnf 9 5\n7 0\n-7 0\n9 0 -9 0\n7\n9 0\n"
+HOURS = 10_000
 SMALL = "synthetic:concepts=10,classes=3,seed=1"
 
 
@@ -32,8 +34,36 @@ def formula(tmp_path):
     return tmp_path / "small.cnf"
 
 
-def rows_of(*workloads, **options):
-    (comparison,) = conxp.benchmark(*workloads, **options).comparisons
+@pytest.fixture
+def now(monkeypatch):
+    """The harness's clock, in all its processes. It moves only when a contender moves it."""
+    now, process = multiprocessing.RawValue("d"), multiprocessing.get_context("fork").Process
+    join = process.join
+
+    def join_by_the_clock(self, seconds=np.inf):
+        end = now.value + seconds
+        while self.is_alive() and now.value <= end:
+            join(self, 0.01)
+
+    monkeypatch.setattr(process, "join", join_by_the_clock)
+    for module in trial, blackbox:
+        monkeypatch.setattr(module, "time", SimpleNamespace(perf_counter=lambda: now.value))
+    return now
+
+
+@pytest.fixture(autouse=True)
+def patience(monkeypatch):
+    monkeypatch.setattr(trial, "LOADING", HOURS)
+
+
+def hang(now):
+    while True:
+        now.value += HOURS
+        time.sleep(0.01)
+
+
+def rows_of(*workloads, time_limit=HOURS, **options):
+    (comparison,) = conxp.benchmark(*workloads, time_limit=time_limit, **options).comparisons
     return {row.contender: row for row in comparison.rows}
 
 
@@ -51,7 +81,7 @@ def by_brute_force(oracle):
 
 def test_every_complete_contender_finds_what_brute_force_does():
     expected = np.sum([by_brute_force(oracle) for oracle in load_workload(SMALL, 2).oracles], 0).tolist()
-    rows = rows_of(SMALL, images=2, limit=1000, time_limit=60)
+    rows = rows_of(SMALL, images=2, limit=1000)
     assert set(BUILT_IN) - set(rows) <= {"table", "marco"} and min(expected) > 2
     for name, row in rows.items():
         assert row.ending == "done", name
@@ -80,7 +110,7 @@ def test_what_cannot_be_decided_is_unknown():
     weight[0, 0], weight[1, 23] = 2, 1
     oracles = conxp.head_oracles(np.ones((1, 24)), np.eye(24)[:20], lambda x: x @ weight.T)
     rash = {"rash": lambda oracle, budget: [("axp", [1])]}
-    (comparison,) = conxp.benchmark(oracles, contenders=["hitman"], own=rash).comparisons
+    (comparison,) = conxp.benchmark(oracles, contenders=["hitman"], own=rash, time_limit=HOURS).comparisons
     assert (comparison["rash"].valid_share, comparison["rash"].unknown_share) == (0, 0)
     axps, cxps = comparison["hitman"].kinds.values()
     assert not comparison.exact_oracle
@@ -113,15 +143,16 @@ def test_a_researchers_claims_are_counted_and_judged(formula):
     assert (row.kinds["axp"].median_size, row.kinds["axp"].coverage) == (2, 1)
 
 
-def test_no_contender_can_stop_the_harness(formula):
+def test_no_contender_can_stop_the_harness(formula, now):
     def hangs(oracle, budget):
         yield "axp", [0, 1]
         yield "axp", [2, 3]
-        time.sleep(1000)
+        hang(now)
 
     def asks(oracle, budget):
         while True:
             oracle(np.ones((1, 5), bool))
+            now.value += 0.1
 
     def hoards(oracle, budget):
         yield "cxp", [1, 3]
@@ -143,14 +174,12 @@ def test_no_contender_can_stop_the_harness(formula):
     assert "from 0 to 4" in rows["babbles"].ending
 
 
-def test_trouble_in_the_first_call_loses_nothing(formula, monkeypatch):
-    monkeypatch.setattr(trial, "LOADING", 3.0)
-    monkeypatch.setattr(trial, "GRACE", 0.5)
+def test_trouble_in_the_first_call_loses_nothing(formula, now):
     loaded = []
 
     def hangs(oracle, budget):
         yield "axp", [0, 1]
-        time.sleep(1000)
+        hang(now)
 
     def raises(oracle, budget):
         yield "axp", [0, 1]
@@ -158,7 +187,8 @@ def test_trouble_in_the_first_call_loses_nothing(formula, monkeypatch):
 
     def loads(oracle, budget):
         if not loaded:
-            loaded.append(time.sleep(1.2))  # longer than the limit and its grace
+            now.value += 100  # longer than the limit and its grace
+            loaded.append(time.sleep(0.2))
         yield "axp", [0, 1]
 
     own = {"hangs": hangs, "raises": raises, "loads": loads}
@@ -174,13 +204,13 @@ def test_a_contenders_solver_ends_with_it(formula):
     reading, writing = os.pipe()
 
     def starts(oracle, budget):
-        subprocess.Popen(["sleep", "30"], pass_fds=[writing])
+        subprocess.Popen(["sleep", "3600"], pass_fds=[writing])
         yield "axp", [0, 1]
 
     assert rows_of(formula, contenders=[], own=[starts])["starts"].explanations == 1
     os.close(writing)
     with open(reading, "rb") as pipe:  # it ends once no process holds its other end
-        assert select.select([pipe], [], [], 10)[0] and pipe.read() == b""
+        assert select.select([pipe], [], [], 1800)[0] and pipe.read() == b""
 
 
 def test_the_harnesss_own_work_is_off_the_clock(formula, monkeypatch):
@@ -221,7 +251,7 @@ def test_the_judge_passes_exactly_what_brute_force_does(options, eraser):
     assert [of.valid for of in row.kinds.values()] == expected.tolist()
 
 
-def test_a_formula_too_hard_to_judge_is_unknown(tmp_path, monkeypatch):
+def test_a_formula_too_hard_to_judge_is_unknown(tmp_path, monkeypatch, now):
     monkeypatch.setattr(harness, "LEAST_JUDGING_SECONDS", 0.2)
     pigeons = PHP(14)
     pigeons.to_file(str(tmp_path / "hard.cnf"))
@@ -252,7 +282,7 @@ def test_formulas_with_known_answers(data):
             known.add(("axp", clauses) if letter == "U" else ("cxp", frozenset(range(oracle.n)) - clauses))
         if len(known) < 1500:
             for enumerator in baselines.algorithm_4, baselines.hitman:
-                assert {(kind, frozenset(c)) for kind, c in enumerator(oracle, Budget(10**6, 60))} == known
+                assert {(kind, frozenset(c)) for kind, c in enumerator(oracle, Budget(10**6, HOURS))} == known
 
 
 def test_the_judge_agrees_with_the_reference(data, reference):
@@ -261,10 +291,10 @@ def test_the_judge_agrees_with_the_reference(data, reference):
     valid = 0
     for x, oracle in zip(oracles.embeddings.numpy(), oracles, strict=True):
         assert (problem.behavior(8, 8) == x).all(1).any()
-        truth, claims = reference.OrthoTruth(problem, x), baselines.algorithm_1(oracle, Budget(20, 60))
+        truth, claims = reference.OrthoTruth(problem, x), baselines.algorithm_1(oracle, Budget(20, HOURS))
         for _, (kind, concepts) in zip(range(20), claims, strict=False):
             valid += truth.is_axp(concepts) if kind == "axp" else truth.is_cxp(concepts)
-    row = rows_of(source, images=2, limit=20, contenders=["pseudocode-naive"], shortcut=True, time_limit=60)
+    row = rows_of(source, images=2, limit=20, contenders=["pseudocode-naive"], shortcut=True)
     assert sum(of.valid for of in row["pseudocode-naive"].kinds.values()) == valid
 
 
@@ -282,7 +312,7 @@ def test_the_command(formula, tmp_path, capfd):
                 "--images",
                 "2",
                 "--time-limit",
-                "30",
+                "3600",
                 "--limit",
                 "10",
                 "--json",

@@ -8,6 +8,7 @@ from truth import brute_force, every_mask, linear_families, linear_head, listed
 import conxp
 from conxp.engine import masks
 from conxp.engine.results import PROVED
+from conxp.oracles.closed_form.family import ClosedForm
 
 PROBLEMS = ["cifar10-clip", "eurosat-clip", "cifar10-resnet18", "eurosat-resnet18"]
 
@@ -109,9 +110,16 @@ def test_a_tiny_margin_is_not_lost_to_rounding():
     assert listed(result) == ({(0, 1)}, {(0,), (1,)})
 
 
-def test_an_endless_enumeration_stops_with_both_kinds():
-    result = conxp.explain(random_family(200, 5, lead=30)[0], limit=None, time_limit=0.5)
-    assert result.stopped in ("time", "size") and not result.complete
+def test_an_endless_enumeration_stops_with_both_kinds(monkeypatch):
+    one_round = ClosedForm._round
+
+    def until_time_runs_out(self, rows, plan, limit, clock):
+        results, clock.deadline = one_round(self, rows, plan, limit, clock), -np.inf
+        return results
+
+    monkeypatch.setattr(ClosedForm, "_round", until_time_runs_out)
+    result = conxp.explain(random_family(200, 5, lead=30)[0], limit=None)
+    assert result.stopped == "time" and not result.complete
     assert min(len(result.axps), len(result.cxps)) > 1000
     assert (result.axps.codes == PROVED).all()
 

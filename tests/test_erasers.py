@@ -1,5 +1,6 @@
 """SpLiCE against scikit-learn and the lasso's optimality conditions; LEACE against concept_erasure."""
 
+import os
 import subprocess
 import sys
 
@@ -191,4 +192,5 @@ torch.testing.assert_close(eraser.erase(train[:1].expand(8, -1), halves), alone)
 
 def test_wide_solves_neither_suffer_from_set_num_threads_nor_inflict_it():
     """After that call, torch's batched LU hangs or fails with MKL, from about 150 rows."""
-    subprocess.run([sys.executable, "-c", BATCHED_LU], check=True, timeout=60)
+    env = os.environ | {"OMP_WAIT_POLICY": "PASSIVE"}  # threads that spin crawl on a busy machine
+    subprocess.run([sys.executable, "-c", BATCHED_LU], check=True, env=env, timeout=3600)  # only for a hang

@@ -15,6 +15,8 @@ from conxp.bench.grid import enumerate_cells
 from conxp.cli import main
 from conxp.vision.textfiles import fold
 
+pytestmark = pytest.mark.usefixtures("unhurried")
+
 
 @pytest.fixture(scope="module")
 def world(tmp_path_factory):

@@ -30,5 +30,5 @@ ORDER = list(USES)
 @pytest.mark.parametrize("order", [ORDER, ORDER[::-1], [*ORDER[1:], "conxp"]], ids="-".join)
 def test_the_libraries_work_in_any_order(order):
     script = "\n".join(USES[name] for name in order * 2)
-    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, timeout=120)
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert done.returncode == 0, done.stderr

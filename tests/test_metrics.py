@@ -16,6 +16,8 @@ from conxp.analysis.plausibility import plausibility, validity
 from conxp.engine.results import PROVED, TESTED, Explanations, Result
 from conxp.report.graph import cooccurrence
 
+pytestmark = pytest.mark.usefixtures("unhurried")
+
 WORDS = "abcd"
 
 

@@ -20,6 +20,8 @@ from conxp.pipeline.holdout import hold_out
 from conxp.pipeline.selection import order_pool
 from conxp.vision.alignment import fit_ridge
 
+pytestmark = pytest.mark.usefixtures("unhurried")
+
 families = st.one_of(linear_families(7, images=12), relu_families(6, images=8))
 
 

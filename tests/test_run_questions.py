@@ -20,6 +20,8 @@ from conxp.pipeline.storage import _checksum
 from conxp.queries import verification
 from conxp.queries.referees import UNSURE
 
+pytestmark = pytest.mark.usefixtures("unhurried")
+
 
 @pytest.fixture(scope="module")
 def run(tmp_path_factory):
@@ -56,7 +58,7 @@ def case(run, richest):
 
 
 def test_verify_passes_a_true_run(cli, run):
-    code, report = cli("verify", "--json", "--z3", 20)
+    code, report = cli("verify", "--json", "--z3", 20, "--device", "cpu")
     listed = sum(r.count for behavior in run.behaviors for r in behavior.results)
     assert code == 0 and report["verified"] and sum(b["true"] for b in report["behaviors"]) == listed
     assert 0 < sum(b["by_z3"] for b in report["behaviors"]) <= 20
@@ -219,6 +221,8 @@ def test_exports_are_read_by_other_solvers(cli, case):
         ("query red/00.png attribution --delta 0.5", "takes no --delta"),
         ("audit --eraser magic", "eraser must be"),
         ("verify --z3 many", "whole number"),
+        ("verify --device abacus", "'abacus' is not available"),
+        ("audit --device abacus", "'abacus' is not available"),
     ],
 )
 def test_bad_input_names_the_cause(cli, arguments, message):
