@@ -149,6 +149,9 @@ def test_a_probe_gets_features_and_never_the_scores_of_a_head_that_cannot_be_cut
     close(levit.head_dist.linear(probed(levit)), levit.head_dist(levit.forward_features(BATCH).mean(1)))
     close(probed(squeeze), squeeze.features(BATCH).mean((2, 3)))
     close(probed(scaled, classes=7), scaled.fc1.gave.relu())
+    scaled.fc2 = nn.ModuleList([scaled.fc2, nn.Sequential(nn.Linear(16, 2), nn.Linear(2, 7))])
+    scaled.fc2.forward = lambda features: sum(branch(features) for branch in scaled.fc2)  # as under LoRA
+    close(probed(scaled, classes=7), scaled.fc1.gave.relu())
     backbone = Net(40, torch.tanh).eval()
     close(probed(backbone, classes=7), backbone(BATCH))
     with pytest.raises(ConxpError, match=r"scores for classes.*--layer"):
@@ -173,6 +176,8 @@ def test_cuts_that_change_the_logits_are_refused():
         both_ways(Net(last=lambda logits: -logits))
     with pytest.raises(ConxpError, match="do not reproduce its logits"):
         both_ways(resnet18(), "layer4.1.conv1")  # the skip connection passes by it
+    with pytest.raises(ConxpError, match="do not reproduce its logits"):
+        both_ways(Net(last=lambda logits: (-logits, logits)), "fc1")
     with pytest.raises(ConxpError, match="Did you mean 'pool'"):
         both_ways(Net(), "pol")
     with pytest.raises(ConxpError, match="the limit is 8,192"):

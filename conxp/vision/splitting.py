@@ -198,12 +198,17 @@ def _for_probe(
     sums_to_one = any(((p >= 0).all() and (p.sum(1) - 1).abs().max() < 0.01) for p in (output, output.exp()))
     if width not in (1, classes, 1000, *declared) and not sums_to_one:
         return None, output
-    weighted = [call for call in calls if isinstance(call.module, WEIGHTED)]
-    for last in weighted[-1:]:
-        runs_once = sum(call.module is last.module for call in weighted) == 1
-        per_image = last.input is not None and last.input.shape[:-1] == output.shape[:1]
-        if runs_once and per_image and len(last.module.weight) == width:  # type: ignore[arg-type]
-            return last, last.input
+    weighted: list[Any] = [call for call in reversed(calls) if isinstance(call.module, WEIGHTED)]
+    scoring = [
+        call
+        for call in weighted
+        if len(call.module.weight) == width
+        and getattr(call.input, "shape", ())[:-1] == output.shape[:1]
+        and sum(other.module is call.module for other in weighted) == 1
+    ]
+    if scoring and scoring[0] is weighted[0]:
+        widest = max(scoring, key=lambda call: call.input.shape[1])  # LoRA's last layer reads only its rank
+        return widest, widest.input
     raise ConxpError(
         f"The {width:,} outputs of {name} seem to be scores for classes, and a probe needs features. With "
         f"--layer, name the layer that gives those (the last are {_last_names(calls)})."
@@ -262,7 +267,7 @@ def _ending(head: nn.Module, features: Tensor | None, expected: Tensor) -> str |
     if features is None or len(features) != len(expected):
         return None
     try:
-        logits = _tensor(head(features.double().flatten(1).clone())).reshape(expected.shape)
+        logits = head(features.double().flatten(1).clone()).reshape(expected.shape)
     except (RuntimeError, TypeError, ValueError, IndexError, AttributeError):
         return None
     precision = max(1e-4, 8 * torch.finfo(expected.dtype).eps)
