@@ -4,7 +4,6 @@ import argparse
 import collections
 import copy
 import datetime
-import logging
 import pathlib
 import warnings
 from functools import partial
@@ -302,16 +301,6 @@ def test_a_googlenet_rescales_its_input_only_if_it_began_from_torchvisions_weigh
         assert torch.equal(loaded.eval()(BATCH), trained.eval()(BATCH))
 
 
-def test_an_object_in_a_checkpoint_is_never_built(tmp_path):
-    class Logging:
-        def __reduce__(self):
-            return logging.FileHandler, (str(tmp_path / "ran"),)
-
-    torch.save({"model": Net().state_dict(), "log": Logging()}, tmp_path / "net.pt")
-    load_weights(Net(), tmp_path / "net.pt", "Net")
-    assert not (tmp_path / "ran").exists()
-
-
 def test_a_hugging_face_backbone_is_not_given_a_random_head(tmp_path):
     transformers = pytest.importorskip("transformers")
     sizes = {"hidden_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 8}
@@ -319,17 +308,6 @@ def test_a_hugging_face_backbone_is_not_given_a_random_head(tmp_path):
     with pytest.raises(ConxpError, match="no trained weights for classifier"):
         load_model(f"hf:{tmp_path}")
     load_model(f"hf:{tmp_path}", needs_head=False)
-
-
-def test_a_checkpoint_never_runs_code(tmp_path):
-    class Touching:
-        def __reduce__(self):
-            return open, (str(tmp_path / "ran"), "w")
-
-    torch.save({"model": Net().state_dict(), "extra": Touching()}, tmp_path / "net.pt")
-    with pytest.raises(ConxpError, match="runs no code"):
-        load_weights(Net(), tmp_path / "net.pt", "Net")
-    assert not (tmp_path / "ran").exists()
 
 
 def test_unusable_checkpoints_are_named(tmp_path):

@@ -6,16 +6,16 @@ import inspect
 import os
 import pkgutil
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from torch import nn
 
 from conxp.errors import ConxpError
 from conxp.vision import preprocessing, progress
-from conxp.vision.checkpoints import Checkpoint, load_weights, read_checkpoint
+from conxp.vision.checkpoints import Checkpoint, Keys, in_order, load_weights, read_checkpoint
 from conxp.vision.encoders import Preprocess
 from conxp.vision.processors import from_hugging_face
 
@@ -40,6 +40,8 @@ class Model:
     """The tensors that its files lacked, and that hold random numbers."""
     multi_label: str = ""
     """What shows that each output is a yes-or-no answer of its own, if anything does."""
+    saved_as: Mapping[str, Keys] = field(default_factory=dict)
+    """For each tensor that came from `--weights`, the keys that lead to it in that file."""
 
 
 def load_model(
@@ -68,12 +70,13 @@ def load_model(
     checkpoint = read_checkpoint(weights) if weights else None
     built = builders[library](name, checkpoint) if library in builders else _from_function(model)
     if checkpoint:
-        classes, notes = load_weights(built.module, checkpoint, model, needs_head)
+        classes, notes, saved_as = load_weights(built.module, checkpoint, model, needs_head)
         recorded = preprocessing.recorded(checkpoint.arguments)
         if recorded and isinstance(built.preprocess, preprocessing.Preprocessing):
             built = replace(built, preprocess=built.preprocess.changed(recorded))
         # timm's names are those of the weights that these replace.
-        built = replace(built, classes=classes or (() if built.imagenet else built.classes), notes=notes)
+        classes = classes or ([] if built.imagenet else list(built.classes))
+        built = replace(built, classes=classes, notes=notes, saved_as=saved_as)
     elif lacking := [key for key in built.untrained if needs_head or "classifier" not in key]:
         raise ConxpError(
             f"{model} has no trained weights for {lacking[0]}, so its answers would be random. Give a "
@@ -136,15 +139,16 @@ def _as_timm_built(name: str, checkpoint: Checkpoint) -> tuple[str, dict[str, An
     import timm
 
     arguments, architecture = checkpoint.arguments, name.partition(".")[0]
-    trained = arguments.get("model")
-    if trained == checkpoint.content.get("arch") and str(trained).partition(".")[0] in timm.list_models():
-        if str(trained).partition(".")[0] != architecture:
-            raise ConxpError(f"{checkpoint.file} was trained as {trained}. Give --model timm:{trained}.")
-        name = str(trained) if name == architecture else name
-    options = {"global_pool": arguments.get("gp"), "bn_eps": arguments.get("bn_eps")}
     channels, *size = preprocessing.recorded(arguments).get("input_size", [arguments.get("in_chans")])
     fixed = size and timm.get_pretrained_cfg_value(architecture, "fixed_input_size")
-    options |= {"in_chans": channels, "img_size": tuple(size) if fixed else None}
+    options = {"in_chans": channels, "img_size": tuple(size) if fixed else None}
+    trained = str(arguments.get("model"))
+    if trained != checkpoint.content.get("arch") or trained.partition(".")[0] not in timm.list_models():
+        return name, options  # another script's
+    if trained.partition(".")[0] != architecture:
+        raise ConxpError(f"{checkpoint.file} was trained as {trained}. Give --model timm:{trained}.")
+    name = trained if name == architecture else name
+    options |= {"global_pool": arguments.get("gp"), "bn_eps": arguments.get("bn_eps")}
     options |= arguments.get("model_kwargs") or {}
     # A file must not have other files loaded.
     return name, {k: v for k, v in options.items() if not k.startswith(("pretrained", "checkpoint", "cache"))}
@@ -186,7 +190,12 @@ def _from_hugging_face(name: str, checkpoint: Checkpoint | None) -> Model:
         module, loading = AutoModelForImageClassification.from_pretrained(
             name, trust_remote_code=False, output_loading_info=True
         )
-    return replace(_described(module, name), untrained=sorted(loading["missing_keys"]))
+    model = replace(_described(module, name), untrained=sorted(loading["missing_keys"]))
+    if hasattr(module, "timm_model"):  # unwrapped, it takes timm's own checkpoints too
+        # transformers would take the keys of a mapping for the names.
+        names = _label_names(module.config.get_config_dict(name)[0], module.num_labels)
+        return replace(model, module=module.timm_model, classes=names or model.classes)
+    return model
 
 
 def _from_function(path: str) -> Model:
@@ -215,11 +224,12 @@ def _described(module: Any, name: str) -> Model:
         module, "_orig_mod"
     ):
         module = module._orig_mod if hasattr(module, "_orig_mod") else module.module
-    if config := getattr(module, "pretrained_cfg", None):
+    if getattr(module, "pretrained_cfg", None):
         from timm.data import resolve_model_data_config
 
         preprocess = preprocessing.from_settings(resolve_model_data_config(module))
-        return Model(name, module, preprocess, config.get("label_names") or (), imagenet=True)
+        names = _label_names(module.pretrained_cfg, getattr(module, "num_classes", 0))
+        return Model(name, module, preprocess, names, imagenet=True)
     if labels := getattr(getattr(module, "config", None), "id2label", None):
         classes = [labels[i] for i in sorted(labels, key=int)]
         source = getattr(module.config, "name_or_path", "")
@@ -230,6 +240,15 @@ def _described(module: Any, name: str) -> Model:
     if type(module).__module__.startswith("torchvision.models"):
         return Model(name, module, imagenet=True)
     return Model(name, module)
+
+
+def _label_names(config: Mapping[str, Any], count: int) -> list[str]:
+    """timm takes a list, or a mapping that may skip outputs."""
+    names = config.get("label_names")
+    if isinstance(names, Mapping) and names and all(str(key).isdigit() for key in names):
+        named = {int(key): name for key, name in names.items()}
+        names = [named.get(output, f"output {output}") for output in range(count)]
+    return in_order(names)
 
 
 def _processor(name: str) -> Preprocess | None:
