@@ -4,6 +4,7 @@ import collections
 import datetime
 import enum
 import functools
+import json
 import logging
 import operator
 import pickle
@@ -14,11 +15,14 @@ import torch
 from safetensors.torch import load_file
 from torch import nn
 from torchvision import models
-from toy import picture
+from toy import WORDS, picture, save_clip
 
 from conxp.errors import ConxpError
 from conxp.vision.checkpoints import load_weights, read_checkpoint
+from conxp.vision.clip import load_clip
+from conxp.vision.embedding import embed
 from conxp.vision.models import load_model
+from conxp.vision.sources import load_images
 
 BATCH = torch.randn(2, 3, 80, 80, generator=torch.Generator().manual_seed(0))
 Split = enum.Enum("Split", "train test")
@@ -155,3 +159,23 @@ def test_a_model_that_timm_saved_for_the_hub_loads_through_either_library(names,
     loads_as(theirs, trained, load_file(file))
     assert list(ours.classes) == list(theirs.classes) == ["bee", "ant"]
     assert torch.equal(ours.preprocess(picture(0)), theirs.preprocess(picture(0)))
+
+
+def test_coca_gives_its_own_embeddings(tmp_path, monkeypatch):
+    import open_clip
+
+    monkeypatch.setenv("CONXP_CACHE", str(tmp_path / "cache"))
+    name, config = save_clip(tmp_path), open_clip.get_model_config("coca_ViT-B-32")
+    for tower in "vision_cfg", "text_cfg", "multimodal_cfg":
+        config[tower] |= {"layers": 1, "width": 64}
+    config["vision_cfg"] |= {"image_size": 64}
+    (tmp_path / "open_clip_config.json").write_text(json.dumps({"model_cfg": config | {"embed_dim": 64}}))
+    model, _, preprocess = open_clip.create_model_and_transforms(name, load_weights=False)
+    (tmp_path / "open_clip_model.safetensors").unlink()
+    torch.save(model.state_dict(), tmp_path / "open_clip_pytorch_model.bin")
+    clip, pictures = load_clip(name), [picture(0), picture(1)]
+    with torch.no_grad():
+        images = model.eval().encode_image(torch.stack([*map(preprocess, pictures)]), normalize=False)
+        words = model.encode_text(open_clip.get_tokenizer(name)(WORDS))
+    np.testing.assert_allclose(embed(load_images(pictures), clip.encoder).vectors, images, atol=1e-5)
+    np.testing.assert_allclose(clip.encode_words(WORDS, ["{}"]), words, atol=1e-5)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import logging
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -21,6 +20,7 @@ from conxp.errors import ConxpError
 from conxp.oracles.devices import encoding_device
 from conxp.vision import progress
 from conxp.vision.cache import VectorCache, cache_folder, digest, write_cached
+from conxp.vision.checkpoints import unlogged
 from conxp.vision.encoders import Encoder, Preprocess, evaluating, fingerprint
 from conxp.vision.images import ImageSet
 from conxp.vision.inputs import choose_preprocessing, sample_batch
@@ -48,7 +48,7 @@ class Clip:
     @property
     def encoder(self) -> Encoder:
         def load() -> tuple[Any, Any]:
-            return self._parts[0].visual, self.preprocess or self._parts[1]
+            return _image_tower(self._parts[0]), self.preprocess or self._parts[1]
 
         return Encoder(f"CLIP {self.name}", self.image_fingerprint, self.preprocessing, load)
 
@@ -100,6 +100,20 @@ class Clip:
         return np.stack([known.vectors[key] for key in keys])
 
 
+class _WholeModel(torch.nn.Module):
+    def __init__(self, model: Any) -> None:
+        super().__init__()
+        self.model = model
+
+    def forward(self, batch: Tensor) -> Tensor:
+        return self.model.encode_image(batch, normalize=False)
+
+
+def _image_tower(model: Any) -> torch.nn.Module:
+    """In a model that also writes captions, such as CoCa, `visual` alone does not give the embedding."""
+    return model.visual if type(model).__name__ in ("CLIP", "CustomTextCLIP") else _WholeModel(model)
+
+
 def encode_tokens(model: Any, tokens: Tensor) -> Tensor:
     """Unit embeddings. In a causal tower the padding cannot reach the end token, so it is cut off."""
     tower = getattr(model, "text", model)
@@ -132,7 +146,7 @@ def load_clip(name: str = DEFAULT_CLIP) -> Clip:
 
 def _identify(name: str) -> Clip:
     model, preprocess, _ = _create(name, _stamp(name))
-    encoder = Encoder.of(model.visual, preprocess, name)
+    encoder = Encoder.of(_image_tower(model), preprocess, name)
     scale = float(model.logit_scale.detach().exp())
     if not np.isfinite(scale):
         raise ConxpError(f"CLIP {name} has NaN or infinity as its logit scale. Check its weights.")
@@ -210,13 +224,12 @@ def _create(name: str, stamp: str) -> tuple[Any, Any, Any]:
     if weights:
         architecture, _, began_as = architecture.partition(".")
         options = _as_trained(architecture, began_as, weights)
-    disabled = logging.root.manager.disable
-    logging.disable(logging.ERROR)
     try:
-        model, _, preprocess = open_clip.create_model_and_transforms(
-            architecture, weights, require_pretrained=True, **options
-        )
-        return model.eval(), preprocess, open_clip.get_tokenizer(architecture)
+        with unlogged():
+            model, _, preprocess = open_clip.create_model_and_transforms(
+                architecture, weights, require_pretrained=True, **options
+            )
+            return model.eval(), preprocess, open_clip.get_tokenizer(architecture)
     except Exception as error:  # the hub, torch and open_clip each raise their own
         on_disk = name.startswith("local-dir:") or (weights and Path(weights).is_file())
         remedy = (
@@ -226,5 +239,3 @@ def _create(name: str, stamp: str) -> tuple[Any, Any, Any]:
         )
         cause = " ".join(str(error).split())[:300]
         raise ConxpError(f"Cannot load CLIP {name}. {remedy} The cause: {cause}") from error
-    finally:
-        logging.disable(disabled)
