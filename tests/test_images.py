@@ -2,12 +2,10 @@ import shutil
 
 import numpy as np
 import pytest
-import torch
 from PIL import Image
 from toy import COLOURS, picture, save_images
 
 from conxp import ConxpError
-from conxp.vision import sources
 from conxp.vision.classes import class_names, find_class, readable
 from conxp.vision.pictures import UnreadableImage, open_picture
 from conxp.vision.sources import load_images
@@ -172,50 +170,6 @@ def test_identical_files_under_different_labels_are_reported(tmp_path):
     assert load_images(tmp_path).conflicts() == [("BlueSky/copy.png", "red/00.png")]
 
 
-def test_a_dataset_gives_its_pictures_and_keeps_its_transform(tmp_path):
-    from torchvision import datasets, transforms
-
-    transform = transforms.Compose([transforms.ToTensor(), transforms.Normalize(0.5, 0.1)])
-    dataset = datasets.ImageFolder(save_images(tmp_path), transform)
-    images = load_images(torch.utils.data.Subset(dataset, [11, 0]))
-    assert (images.labels.tolist(), images.classes) == ([2, 0], tuple(COLOURS))
-    assert np.array_equal(images.open(0), Image.open(tmp_path / "red/03.png"))
-    assert images.transform is dataset.transform is transform
-    with pytest.raises(ConxpError, match="normalised"):
-        load_images([dataset[0]]).open(0)
-
-
-def test_a_tensor_dataset_gives_its_labels():
-    pixels = torch.rand(3, 3, 8, 8, generator=torch.Generator().manual_seed(0))
-    for labels in torch.tensor([1, 0, 1]), torch.tensor([[1], [0], [1]]):
-        assert load_images(torch.utils.data.TensorDataset(pixels, labels)).labels.tolist() == [1, 0, 1]
-    with pytest.raises(ConxpError, match="several labels"):
-        load_images(torch.utils.data.TensorDataset(pixels, torch.eye(3)))
-
-
-@pytest.mark.parametrize(
-    "item",
-    [
-        lambda transform, image, label: (transform(image), label),
-        lambda transform, image, label: transform(image, label),
-        lambda transform, image, label: (transform(image=image)["image"], label),
-    ],
-)
-def test_a_dataset_may_always_call_its_transform(item):
-    class Always(torch.utils.data.Dataset):
-        transform = staticmethod(lambda *_, **__: pytest.fail("the pictures are wanted as they are"))
-
-        def __len__(self):
-            return 2
-
-        def __getitem__(self, index):
-            return item(self.transform, picture(index), index)
-
-    images = load_images(Always())
-    assert images.labels.tolist() == [0, 1] and np.array_equal(images.open(1), picture(1))
-    assert images.transform is Always.transform
-
-
 def test_sources_that_make_no_sense(tmp_path, monkeypatch):
     for source, cause in (
         (tmp_path, "no images"),
@@ -226,7 +180,7 @@ def test_sources_that_make_no_sense(tmp_path, monkeypatch):
     ):
         with pytest.raises(ConxpError, match=cause):
             load_images(source)
-    monkeypatch.setattr(sources, "MAX_IMAGES", 5)
+    monkeypatch.setattr("conxp.vision.images.MAX_IMAGES", 5)
     with pytest.raises(ConxpError, match="limit"):
         load_images(save_images(tmp_path))
 

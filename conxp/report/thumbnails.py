@@ -12,7 +12,7 @@ import pyarrow.parquet as pq
 
 from conxp.errors import ConxpError
 from conxp.vision.images import ImageSet
-from conxp.vision.pictures import as_picture, file_key
+from conxp.vision.pictures import file_key
 
 SIDE = 112
 MOST_BYTES = 5_000_000
@@ -35,10 +35,9 @@ def make_thumbnails(images: ImageSet, rows: Iterable[int], saved: Mapping[bytes,
 
 def _thumbnail(images: ImageSet, row: int) -> bytes:
     try:
-        item = images.item(row)
-        if images.root and file_key(item) != images.keys[row]:
+        if images.root and file_key(images.item(row)) != images.keys[row]:
             return b""
-        picture = as_picture(item, at_least=SIDE)
+        picture = images.open(row, at_least=SIDE)
     except (ConxpError, OSError):
         return b""
     picture.thumbnail((SIDE, SIDE))

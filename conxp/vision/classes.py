@@ -11,7 +11,7 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 import numpy as np
 
 from conxp.errors import ConxpError
-from conxp.vision.images import UNLABELLED
+from conxp.vision.images import SPLITS, UNLABELLED
 from conxp.vision.textfiles import fold, read_table, squeezed, tidy
 from conxp.wording import abridged
 
@@ -49,6 +49,11 @@ def class_names(folders: Sequence[str], names: Names | None = None) -> tuple[str
                 f"The classes {other!r} and {folder!r} are both named {name!r}. Rename one, or give --names."
             )
     return tuple(shown)
+
+
+def split_in(name: str) -> str:
+    """`seg_train`, `trainLabels` and `train2017` all give `train`."""
+    return next((word for word in re.findall("[a-z]+", readable(name)) if word in SPLITS), "")
 
 
 def whole_numbers(names: Sequence[str]) -> list[int]:

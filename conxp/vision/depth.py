@@ -19,7 +19,7 @@ def on_one_scale(images: ImageSet, deep: Collection[bytes], white: int | None) -
     """`deep` are the keys of the deep images, and `white` is that of the run that they join, if any."""
     rows = {key: row for row, key in enumerate(images.keys) if key in deep}
     if not rows:
-        return replace(images, white=white if images.root else None)
+        return replace(images, white=None if images.form or images.transform else white)
     with VectorCache("peaks", "1", list(rows)) as cache, progress.bar("Judging depth", len(rows)) as advance:
         for key, row in rows.items():
             if key not in cache.vectors:

@@ -11,11 +11,14 @@ import numpy as np
 from PIL import Image
 
 from conxp.errors import ConxpError
+from conxp.vision.forms import Form
 from conxp.vision.pictures import Scaled, as_picture
 
 UNLABELLED = -1
+MAX_IMAGES = 2_000_000
 TRAINING_SPLITS = ("train", "training")
 HELD_OUT_SPLITS = ("val", "valid", "validation", "test", "testing")
+SPLITS = TRAINING_SPLITS + HELD_OUT_SPLITS
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -32,12 +35,15 @@ class ImageSet:
     """The SHA-256 of each image's content, and of its scale if it has one."""
     root: Path | None = None
     dataset: Any = None
+    """Gives an image for each index."""
     transform: Any = None
-    """The data set's own transform, which was lifted off it to reach the pictures."""
+    """From a picture to what the data set would give for it, where its transform was found."""
     skipped: Mapping[str, str] = field(default_factory=dict)
     """The files left out, each with the reason."""
     white: int | None = None
     """The value that is white in images of over 8 bits, if any. A run of format 1 has 0: unknown."""
+    form: Form | None = None
+    """Between pictures and the data set's images, where those are arrays of anything but bytes."""
 
     def __len__(self) -> int:
         return len(self.names)
@@ -54,22 +60,25 @@ class ImageSet:
 
     @property
     def notes(self) -> list[str]:
-        if not self.white:
+        if self.form and self.form.normalised:
+            return ["The pictures are recovered from the data set's tensors, by each channel's range."]
+        white = self.form.white if self.form and self.form.white > 255 else self.white
+        if not white:
             return []
-        data = f"{self.white.bit_length()}-bit data" if self.white > 1 else "fractions"
-        return [f"Images of over 8 bits are read as {data}: {self.white:,} is white."]
+        data = f"{white.bit_length()}-bit data" if white > 1 else "fractions"
+        return [f"Images of over 8 bits are read as {data}: {white:,} is white."]
 
     def item(self, row: int) -> Any:
         """The file's path, or the image as the data set gives it."""
         if not self.root and self.dataset is None:
             raise ConxpError("These images came from a data set that is no longer at hand.")
         name = self.names[row]
-        item = self.root / name if self.root else image_and_label(self.dataset[int(name[1:])])[0]
+        item = self.root / name if self.root else self.dataset[int(name[1:])]
         return Scaled(item, self.white) if self.white else item
 
-    def open(self, row: int) -> Image.Image:
+    def open(self, row: int, at_least: int | None = None) -> Image.Image:
         """Upright 8-bit RGB. Raises `UnreadableImage` if the file is damaged or gone."""
-        return as_picture(self.item(row))
+        return self.form.picture(self.item(row)) if self.form else as_picture(self.item(row), at_least)
 
     def check(self, row: int) -> None:
         if self.root:
@@ -98,13 +107,8 @@ class ImageSet:
         return [tuple(self.names[row] for row in rows) for rows in mixed]
 
 
-def image_and_label(item: Any) -> tuple[Any, Any]:
-    """From a data set's item: an image, a tuple that starts with the two, or a Hugging Face row."""
-    if isinstance(item, Mapping):
-        image = next((item[key] for key in ("image", "img", "pixel_values") if key in item), None)
-        if image is None:
-            raise ConxpError(f"The data set's items have no 'image', only {', '.join(map(repr, item))}.")
-        return image, item.get("label", item.get("labels"))
-    if isinstance(item, tuple | list):
-        return item[0], item[1] if len(item) > 1 else None
-    return item, None
+def require_few_enough(count: int) -> None:
+    if count > MAX_IMAGES:
+        raise ConxpError(
+            f"There are over {MAX_IMAGES:,} images, the limit for one run. Give a sample of them."
+        )

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from typing import Any
 
-import numpy as np
 import torch
 from PIL import Image
 from torch import Tensor
@@ -26,14 +25,17 @@ def choose_preprocessing(model: Model, images: ImageSet, given: Preprocess | str
         from torchvision.models import ResNet18_Weights
 
         own = preprocessing.from_torchvision(ResNet18_Weights.IMAGENET1K_V1.transforms())
+    form = images.form
+    if given is not None and form and form.normalised:
+        raise ConxpError(
+            "The data set's tensors are normalised already, so `preprocess` would prepare them twice. Leave "
+            "it out, and give any reference images as such a data set too."
+        )
     if isinstance(given, str):
         return imported(given) if ":" in given else preprocessing.overridden(own, given)
-    if given is not None:
-        return given
-    item = images.item(0)
-    if images.transform is not None:
-        return _AsInDataset.of(images.transform, item)
-    if model.preprocess is None and isinstance(item, Tensor) and item.is_floating_point():
+    if given is not None or images.transform is not None:
+        return images.transform if given is None else given
+    if form and "float" in str(form.like.dtype) and (form.normalised or form.channels_first or own is None):
         return None
     if own is None:
         raise ConxpError(
@@ -43,27 +45,13 @@ def choose_preprocessing(model: Model, images: ImageSet, given: Preprocess | str
     return own
 
 
-class _AsInDataset:
-    """A data set's transform, given the kind of item that it expects in place of an RGB picture."""
+def input_function(images: ImageSet, preprocess: Preprocess | None) -> Preprocess:
+    """From `images.open(row)`, edited or not, to the model's input, given the chosen preprocessing.
 
-    def __init__(self, transform: Any, grey: bool, like: Tensor | None) -> None:
-        self.transform, self.grey, self.like = transform, grey, like
-
-    @classmethod
-    def of(cls, transform: Any, item: Any) -> Preprocess:
-        if isinstance(item, Tensor):
-            return cls(transform, len(item) == 1, item)
-        return cls(transform, True, None) if getattr(item, "mode", "") == "L" else transform
-
-    def __call__(self, picture: Image.Image) -> Tensor:
-        picture = picture.convert("L") if self.grey else picture
-        if self.like is None:
-            return self.transform(picture)
-        pixels = torch.tensor(np.atleast_3d(np.array(picture))).permute(2, 0, 1).to(self.like.dtype)
-        return self.transform(pixels / 255 if pixels.is_floating_point() else pixels)
-
-    def __repr__(self) -> str:
-        return repr(self.transform)
+    Where the data set's tensors go in as they are, an unedited picture gives its tensor to within 8 bits.
+    """
+    form: Any = images.form
+    return preprocess or (lambda picture: torch.as_tensor(form(picture)))
 
 
 def sample_batch(images: ImageSet, preprocess: Preprocess | None) -> Tensor:
@@ -72,7 +60,9 @@ def sample_batch(images: ImageSet, preprocess: Preprocess | None) -> Tensor:
     stride = max(1, len(images) // SAMPLE)
     for row in sorted(range(len(images)), key=lambda row: row % stride):
         try:
-            tensors.append(_prepared(images.open(row), preprocess) if preprocess else images.item(row))
+            tensors.append(
+                _prepared(images.open(row), preprocess) if preprocess else torch.as_tensor(images.item(row))
+            )
         except UnreadableImage:
             continue
         if len(tensors) == SAMPLE:
@@ -85,6 +75,8 @@ def sample_batch(images: ImageSet, preprocess: Preprocess | None) -> Tensor:
 def _prepared(picture: Image.Image, preprocess: Preprocess) -> Tensor:
     try:
         first, *again = (preprocess(picture) for _ in range(SAMPLE))
+    except ConxpError:
+        raise
     except (TypeError, ValueError, AttributeError, RuntimeError) as error:
         raise ConxpError(f"The preprocessing fails on a PIL picture: {error}") from error
     if not isinstance(first, Tensor):

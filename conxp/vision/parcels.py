@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from conxp.vision.forms import Form
 from conxp.vision.images import ImageSet
 
 
@@ -20,6 +21,7 @@ class Parcel:
     items: list[Any]
     """A file's bytes, or the image as a data set gives it."""
     white: int | None
+    form: Form | None
 
     @classmethod
     def of(cls, images: ImageSet, rows: Sequence[int], unreadable: dict[bytes, str]) -> Parcel:
@@ -30,10 +32,18 @@ class Parcel:
                 items[row] = item.read_bytes() if isinstance(item, Path) else item
             except OSError as error:
                 unreadable[images.keys[row]] = error.strerror or str(error)
-        return cls(list(items), tuple(images.keys[row] for row in items), list(items.values()), images.white)
+        return cls(
+            list(items),
+            tuple(images.keys[row] for row in items),
+            list(items.values()),
+            images.white,
+            images.form,
+        )
 
     @contextmanager
     def opened(self) -> Iterator[ImageSet]:
         names = tuple(f"#{place}" for place in range(len(self.items)))
-        labels, splits, dataset = np.zeros(len(names), int), ("",) * len(names), [(i,) for i in self.items]
-        yield ImageSet(names, labels, (), splits, self.keys, dataset=dataset, white=self.white)
+        labels, splits = np.zeros(len(names), int), ("",) * len(names)
+        yield ImageSet(
+            names, labels, (), splits, self.keys, None, self.items, white=self.white, form=self.form
+        )

@@ -113,10 +113,11 @@ def _is_wide_colour(image: Image.Image) -> bool:
     return bool(WIDE_COLOUR.search(str(getattr(image, "tile", ""))))
 
 
-def is_deep(image: bytes | Image.Image) -> bool:
+def is_deep(image: Any) -> bool:
     if isinstance(image, Image.Image):
         return image.mode == "F" or image.mode.startswith("I")
-    if not image.startswith(b"\xff\xd8"):  # no JPEG is, and its header is slow to read
+    # No JPEG is, and its header is slow to read.
+    if isinstance(image, Path) or (isinstance(image, bytes) and not image.startswith(b"\xff\xd8")):
         with suppress(UnreadableImage), _opened(image) as opened:
             return is_deep(opened) or _is_wide_colour(opened)
     return False
@@ -173,18 +174,24 @@ def as_picture(item: Any, at_least: int | None = None) -> Image.Image:
         return open_picture(item, at_least, white)
     if isinstance(item, Image.Image):
         return to_rgb(item, white)
-    pixels = np.asarray(item)
-    if pixels.ndim == 3 and pixels.shape[0] in (1, 3, 4) and pixels.shape[2] not in (1, 3, 4):
-        pixels = pixels.transpose(1, 2, 0)
-    if pixels.ndim == 3 and pixels.shape[2] == 1:
-        pixels = pixels[..., 0]
-    if pixels.ndim != 2 and pixels.shape[2:] not in ((3,), (4,)):
-        raise ConxpError(f"An image has 1, 3 or 4 channels, but the data set gives the shape {pixels.shape}.")
+    pixels = channels_last(as_array(item))
     if pixels.dtype != np.uint8:
         if not (pixels.min() >= 0 and pixels.max() <= 1):
-            raise ConxpError(
-                "The data set gives normalised tensors, and CLIP needs the pictures themselves. Give PIL "
-                "images, bytes or values in [0, 1], and pass the normalisation as the model's preprocessing."
-            )
+            raise ConxpError("A picture is a PIL image, or an array of bytes or of values in [0, 1].")
         pixels = (pixels * 255).round().astype(np.uint8)
-    return to_rgb(Image.fromarray(pixels))
+    return to_rgb(Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels))
+
+
+def as_array(values: Any) -> np.ndarray:
+    if hasattr(values, "detach"):  # a tensor, on any device and of types that NumPy lacks
+        values = values.detach().cpu()
+        values = values.float() if "bfloat" in str(values.dtype) else values
+    return np.asarray(values)
+
+
+def channels_last(pixels: np.ndarray) -> np.ndarray:
+    if pixels.ndim == 3 and pixels.shape[0] in (1, 3, 4) and pixels.shape[2] not in (1, 3, 4):
+        return pixels.transpose(1, 2, 0)
+    if pixels.ndim != 2 and pixels.shape[2:] not in ((1,), (3,), (4,)):
+        raise ConxpError(f"An image has 1, 3 or 4 channels, but the data set gives the shape {pixels.shape}.")
+    return np.atleast_3d(pixels)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 import hashlib
 import os
 import re
@@ -15,20 +14,25 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-from PIL import Image
 
 from conxp.errors import ConxpError
 from conxp.vision import progress
-from conxp.vision.classes import number_labels, readable, require_single_labels, whole_numbers
+from conxp.vision.classes import number_labels, require_single_labels, split_in, whole_numbers
+from conxp.vision.datasets import from_dataset
 from conxp.vision.depth import on_one_scale
 from conxp.vision.downloads import cifar10, eurosat
 from conxp.vision.files import user_path
-from conxp.vision.images import HELD_OUT_SPLITS, TRAINING_SPLITS, UNLABELLED, ImageSet, image_and_label
-from conxp.vision.pictures import SUFFIXES, UnreadableImage, file_content, file_key, is_deep, to_rgb
+from conxp.vision.images import (
+    HELD_OUT_SPLITS,
+    SPLITS,
+    TRAINING_SPLITS,
+    UNLABELLED,
+    ImageSet,
+    require_few_enough,
+)
+from conxp.vision.pictures import SUFFIXES, UnreadableImage, file_content, is_deep
 from conxp.vision.textfiles import fold, read_table, squeezed, tidy
 
-MAX_IMAGES = 2_000_000
-SPLITS = TRAINING_SPLITS + HELD_OUT_SPLITS
 TABLE_COLUMNS = {
     "path": ("file", "filename", "file name", "filepath", "file path", "image", "image path", "img"),
     "label": ("labels", "class", "category", "class name", "target"),
@@ -53,7 +57,7 @@ def load_images(source: Any, white: int | None = None) -> ImageSet:
     if isinstance(source, ImageSet):
         return source
     if not isinstance(source, str | os.PathLike):
-        return _from_dataset(source)
+        return from_dataset(source, white)
     if source == "":  # an unset shell variable must not mean the current folder
         raise ConxpError("The path of the images is empty. For the current folder, give a dot.")
     if str(source).startswith("torchvision:"):
@@ -83,7 +87,7 @@ def _folder_entries(root: Path) -> list[_Entry]:
     found = []
     for parts in _walk(root, (), frozenset()):
         found.append(parts)
-        _require_few_enough(len(found))
+        require_few_enough(len(found))
     if not found:
         raise ConxpError(f"{root} holds no images ({', '.join(sorted(SUFFIXES))}).")
     wrappers = _wrappers(found, SPLITS)
@@ -91,7 +95,7 @@ def _folder_entries(root: Path) -> list[_Entry]:
     for parts in found:
         by_top.setdefault(parts[wrappers] if len(parts) > wrappers + 1 else "", []).append(parts)
     tops = {top.lower() for top in by_top if top}
-    named = [split for top in by_top if (split := _split_in(top))]
+    named = [split for top in by_top if (split := split_in(top))]
     nested = len(set(named)) > 1 and 2 * len(named) >= len(tops) and any(p[wrappers + 2 :] for p in found)
     # A lone "train" beside "bus" and "car" is a class, and so is "bullet train" beside "test tube".
     if tops <= set(SPLITS) or len(tops & set(SPLITS)) > 1 or nested:
@@ -108,7 +112,7 @@ def _split_entries(root: Path, by_top: Mapping[str, list[tuple[str, ...]]], star
 
     own = {top: max(_wrappers(files), start) for top, files in by_top.items()}
     several = [top for top in by_top if len(names(top, own[top])) > 1]
-    several.sort(key=lambda top: _split_in(top) not in TRAINING_SPLITS)
+    several.sort(key=lambda top: split_in(top) not in TRAINING_SPLITS)
     known = names(several[0], own[several[0]]) if several else set()
     for top, files in by_top.items():
         depths = [d for d in range(start, own[top] + 1) if names(top, d) & known] if known else [start]
@@ -119,7 +123,7 @@ def _split_entries(root: Path, by_top: Mapping[str, list[tuple[str, ...]]], star
             )
         if top and not depths:
             progress.note(f"The images in {top} are in no class's folder, so they are unlabelled.")
-        split = _split_in(top) or top.lower()
+        split = split_in(top) or top.lower()
         for parts in files:
             yield _Entry("/".join(parts), "".join(parts[depths[0] : -1][:1]) if depths else "", split)
 
@@ -128,11 +132,6 @@ def _wrappers(files: Sequence[tuple[str, ...]], until: Collection[str] = ()) -> 
     """How many folders all the files share above their classes, as an unpacked archive's do."""
     levels = zip(*(parts[:-2] for parts in files), strict=False)
     return len(list(takewhile(lambda level: len(set(level)) == 1 and level[0].lower() not in until, levels)))
-
-
-def _split_in(name: str) -> str:
-    """`seg_train`, `trainLabels` and `train2017` all give `train`."""
-    return next((word for word in re.findall("[a-z]+", readable(name)) if word in SPLITS), "")
 
 
 def _walk(folder: Path, parts: tuple[str, ...], above: frozenset[Path]) -> Iterator[tuple[str, ...]]:
@@ -155,7 +154,7 @@ def _walk(folder: Path, parts: tuple[str, ...], above: frozenset[Path]) -> Itera
 def _table_entries(table: Path) -> list[_Entry]:
     entries: dict[str, tuple[int, _Entry]] = {}
     rows = read_table(table, TABLE_COLUMNS, optional=["split"])
-    _require_few_enough(len(rows))
+    require_few_enough(len(rows))
     for line, cells in rows:
         if not cells["path"]:
             raise ConxpError(f"{table}, line {line}, has no path.")
@@ -217,82 +216,10 @@ def _from_files(
     return on_one_scale(images.skipping(unreadable), deep, white)
 
 
-def _from_dataset(dataset: Any) -> ImageSet:
-    if not (hasattr(dataset, "__len__") and hasattr(dataset, "__getitem__")):
-        remedy = " Pass its .dataset." if hasattr(dataset, "dataset") else ""
-        raise ConxpError(
-            f"Images are a path or a data set with a length, not {type(dataset).__name__}.{remedy}"
-        )
-    if not len(dataset):
-        raise ConxpError("The data set is empty.")
-    _require_few_enough(len(dataset))
-    dataset, transform, classes = _without_transform(dataset)
-    keys, labels, unreadable = [], [], {}
-    with progress.bar("Reading the data set", len(dataset)) as advance:
-        for index in range(len(dataset)):
-            try:
-                key, label = _key_and_label(dataset, index)
-            except (OSError, UnreadableImage, Image.DecompressionBombError) as error:
-                key, label, unreadable[index] = b"", None, str(error)
-            keys.append(key)
-            labels.append(label)
-            advance(1)
-    if any(isinstance(label, str) for label in labels):
-        numbers, classes = number_labels([label or "" for label in labels])
-        require_single_labels(classes)
-    else:
-        numbers = np.array([UNLABELLED if label is None else max(int(label), UNLABELLED) for label in labels])
-        classes = classes or tuple(map(str, range(numbers.max() + 1)))
-        if numbers.max() >= len(classes):
-            raise ConxpError(f"The data set has the label {numbers.max()}, but only {len(classes)} classes.")
-    names = tuple(f"#{index}" for index in range(len(keys)))
-    images = ImageSet(names, numbers, classes, ("",) * len(keys), tuple(keys), None, dataset, transform)
-    return images.skipping(unreadable)
-
-
-def _key_and_label(dataset: Any, index: int) -> tuple[bytes, Any]:
-    image, label = image_and_label(dataset[index])
-    if isinstance(image, str):
-        raise ConxpError("The data set gives text in place of images. Give each file as a pathlib.Path.")
-    if np.asarray(label).size != 1:
-        raise ConxpError(f"Item {index} of the data set has several labels. Give one class for each.")
-    return file_key(image) if isinstance(image, Path) else _pixel_key(image), label
-
-
-def _without_transform(dataset: Any) -> tuple[Any, Any, tuple[str, ...]]:
-    """A copy that gives plain pictures for each model to preprocess, its transform, and its classes."""
-    transform = getattr(dataset, "transform", None)
-    classes = tuple(map(str, getattr(dataset, "classes", ())))
-    if transform is not None:
-        dataset = copy.copy(dataset)
-        dataset.transform = _unchanged
-    elif hasattr(dataset, "indices") and hasattr(dataset, "dataset"):  # a torch Subset
-        dataset = copy.copy(dataset)
-        dataset.dataset, transform, classes = _without_transform(dataset.dataset)
-    return dataset, transform, classes
-
-
-def _unchanged(*given: Any, **named: Any) -> Any:
-    """Not every data set allows for a transform of None. Albumentations' takes and gives names."""
-    return named or (given[0] if len(given) == 1 else given)
-
-
-def _pixel_key(image: Any) -> bytes:
-    pixels = np.asarray(to_rgb(image) if isinstance(image, Image.Image) else image)
-    return hashlib.sha256(f"{pixels.shape}{pixels.dtype}".encode() + pixels.tobytes()).digest()
-
-
 def _from_torchvision(name: str) -> ImageSet:
     if squeezed(name) == "eurosat":
         return load_images(eurosat())
     if squeezed(name) != "cifar10":
         raise ConxpError(f"torchvision:{name} is unknown. Give torchvision:cifar10 or torchvision:eurosat.")
-    images = _from_dataset(cifar10())
+    images = from_dataset(cifar10())
     return replace(images, splits=("test",) * len(images))
-
-
-def _require_few_enough(count: int) -> None:
-    if count > MAX_IMAGES:
-        raise ConxpError(
-            f"There are over {MAX_IMAGES:,} images, the limit for one run. Give a sample of them."
-        )
