@@ -245,9 +245,14 @@ def test_labels_as_data_sets_give_them():
         return named(load_images(list(zip(PICTURES, labels, strict=False))))
 
     assert labelled(-1, 1, None) == ["-1", "1", None] and labelled(-1, 2.0, -100) == [None, "2", None]
-    for label, cause in ([1, 0, 1], "several labels"), (0.5, "the label 0.5"), ("a;b", "several classes"):
+    for label, cause in (
+        ([1, 0, 1], "several labels"),
+        ([0, 1], "several labels"),
+        (0.5, "the label 0.5"),
+        ("a;b", "several classes"),
+    ):
         with pytest.raises(ConxpError, match=cause):
-            labelled(label)
+            labelled(label, [1])
     assert named(load_images([{"image": PICTURES[0], "image_id": 7}])) == [None]
 
 

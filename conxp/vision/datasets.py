@@ -22,7 +22,7 @@ from conxp.vision.classes import number_labels, require_single_labels
 from conxp.vision.depth import on_one_scale
 from conxp.vision.forms import Form, extremes, is_scaled
 from conxp.vision.images import UNLABELLED, ImageSet, require_few_enough
-from conxp.vision.items import RANDOM, image_and_label, image_key, plain_label
+from conxp.vision.items import RANDOM, Marked, image_and_label, image_key, plain_label
 from conxp.vision.loaders import indexed
 from conxp.vision.pictures import UnreadableImage, as_array, is_deep, scaled_key
 from conxp.vision.taps import Tap, Watch, tapped, watch
@@ -169,7 +169,7 @@ def _read(dataset: Any, rows: Sequence[int], transform: _Transform | None, white
         scale = np.array([form.black, form.white]).tolist(), form.bgr
         keys = [scaled_key(key, scale) for key in keys]
     names, splits = tuple(f"#{row}" for row in rows), ("",) * len(rows)
-    images = ImageSet(names, *_classes(labels), splits, tuple(keys), None, view, transform, form=form)
+    images = ImageSet(names, *classes_of(labels), splits, tuple(keys), None, view, transform, form=form)
     return on_one_scale(images.skipping(unreadable), deep, white)
 
 
@@ -181,7 +181,9 @@ def _checked(transform: _Transform, seen: Watch, dataset: Any, row: int) -> _Tra
     raise _Unaccounted
 
 
-def _classes(labels: Sequence[Label]) -> tuple[np.ndarray, tuple[str, ...]]:
+def classes_of(labels: Sequence[Label]) -> tuple[np.ndarray, tuple[str, ...]]:
+    if {Marked, int} <= {type(label) for label, _ in labels}:
+        raise ConxpError("Some images have several labels. Give one class for each image.")
     if any(isinstance(label, str) for label, _ in labels):
         numbers, classes = number_labels(["" if label is None else str(label) for label, _ in labels])
         require_single_labels(classes)

@@ -27,10 +27,14 @@ RANDOM = (
 )
 
 
+class Marked(int):
+    """The place of the 1 in a row of zeros. Beside single numbers, that row would be a list of classes."""
+
+
 @lru_cache
 def label_column(*headings: str) -> str | None:
     """The one that is called a label, or else the one that speaks of labels, or else the only one."""
-    names = [name for name in headings if not _is_id(name)]
+    names = [name for name in headings if not is_id(name)]
     called = [name for wanted in LABEL_NAMES for name in names if fold(name) == wanted]
     found = called[:1] or [name for name in names if {*readable(name).split()} & {*LABEL_NAMES[:-1]}]
     if len(found) > 1:
@@ -38,7 +42,7 @@ def label_column(*headings: str) -> str | None:
     return next(iter(found or (names if len(names) == 1 else ())), None)
 
 
-def _is_id(name: str) -> bool:
+def is_id(name: str) -> bool:
     """It tells the images apart, and so is no label."""
     words = {*readable(name).split()}
     return bool(words & {"id", "idx", "index", "name", "filename", "path", "unnamed:"}) and not words & {
@@ -94,7 +98,7 @@ def plain_label(label: Any, where: str) -> str | int | None:
         return label
     values = as_array(label).ravel().tolist()
     if len(values) > 1 and values.count(1) == 1 and values.count(0) == len(values) - 1:
-        return values.index(1)
+        return Marked(values.index(1))
     if len(values) != 1:
         raise ConxpError(f"{where} has several labels. Give one class for each image.")
     if isinstance(value := values[0], str) or value != value:

@@ -4,8 +4,6 @@ from __future__ import annotations
 
 import hashlib
 import os
-import re
-import unicodedata
 from collections import Counter
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -13,34 +11,23 @@ from itertools import takewhile
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from conxp.errors import ConxpError
 from conxp.vision import progress
-from conxp.vision.classes import number_labels, require_single_labels, split_in, whole_numbers
+from conxp.vision.classes import number_labels, split_in
 from conxp.vision.datasets import from_dataset
 from conxp.vision.depth import on_one_scale
 from conxp.vision.downloads import cifar10, eurosat
 from conxp.vision.files import user_path
+from conxp.vision.finding import walk
 from conxp.vision.images import (
-    HELD_OUT_SPLITS,
     SPLITS,
     TRAINING_SPLITS,
-    UNLABELLED,
     ImageSet,
-    require_few_enough,
 )
+from conxp.vision.label_tables import from_tables
+from conxp.vision.parquet import from_parquet
 from conxp.vision.pictures import SUFFIXES, UnreadableImage, file_content, is_deep
-from conxp.vision.textfiles import fold, read_table, squeezed, tidy
-
-TABLE_COLUMNS = {
-    "path": ("file", "filename", "file name", "filepath", "file path", "image", "image path", "img"),
-    "label": ("labels", "class", "category", "class name", "target"),
-    "split": ("set", "subset"),
-}
-# What R, pandas and spreadsheets write in a cell that has no value. "none" and "Na" may well be classes.
-NO_LABEL = re.compile(r"NA|NaN|nan|NULL|<NA>|#?N/A|n/a|#[A-Z/0]+[!?]")
-AS_FLOAT = re.compile(r"-?\d{1,9}([.,]0+|([.,]\d+)?[eE]\+0\d)")
+from conxp.vision.textfiles import fold, squeezed
 
 
 class _Entry(NamedTuple):
@@ -50,7 +37,7 @@ class _Entry(NamedTuple):
 
 
 def load_images(source: Any, white: int | None = None) -> ImageSet:
-    """From a folder, an image file, a table of paths and labels, `torchvision:NAME`, or a torch `Dataset`.
+    """From a folder, an image file, a table, Parquet, `torchvision:NAME`, a data set or a loader.
 
     `white` is the scale of the run that these images join.
     """
@@ -64,32 +51,41 @@ def load_images(source: Any, white: int | None = None) -> ImageSet:
         return _from_torchvision(str(source).partition(":")[2])
     path = Path(os.path.abspath(user_path(source)))
     if path.is_dir():
-        entries = _folder_entries(path)
-        # Two folders side by side are two classes, however alike their names.
-        folders = {(entry.split, entry.label) for entry in entries}
-        alike = Counter((split, fold(label)) for split, label in folders)
-        return _from_files(
-            path, entries, white, {label for split, label in folders if alike[split, fold(label)] > 1}
-        )
+        return _hashed(_from_folder(path), white)
     if not path.exists():
         named = squeezed(path.name) in ("cifar10", "eurosat")
         raise ConxpError(
             f"{source} does not exist." + f" To download it, give torchvision:{path.name}." * named
         )
     if path.suffix.lower() in SUFFIXES:
-        return _from_files(path.parent, [_Entry(path.name, "", "")], white)
+        return _hashed(ImageSet((path.name,), *number_labels([""]), ("",), (), path.parent), white)
+    if path.suffix.lower() == ".parquet":
+        return _hashed(from_parquet(path.parent, [path]), white)
     if path.suffix.lower() not in (".csv", ".tsv", ".txt"):
-        raise ConxpError(f"{source} is not a folder, an image or a CSV file. If it is an archive, unpack it.")
-    return _in_numeric_order(_from_files(path.parent, _table_entries(path), white))
+        raise ConxpError(f"{source} is not a folder, an image or a table. If it is an archive, unpack it.")
+    return _hashed(from_tables(path.parent, [path]), white)
 
 
-def _folder_entries(root: Path) -> list[_Entry]:
-    found = []
-    for parts in _walk(root, (), frozenset()):
-        found.append(parts)
-        require_few_enough(len(found))
+def _from_folder(root: Path) -> ImageSet:
+    found = walk(root, SUFFIXES | {".parquet"})
+    shards = [root.joinpath(*parts) for parts in found if parts[-1].lower().endswith(".parquet")]
+    found = [parts for parts in found if not parts[-1].lower().endswith(".parquet")]
+    if len(shards) > len(found):  # a data set's page may have a picture or two
+        return from_parquet(root, shards)
     if not found:
         raise ConxpError(f"{root} holds no images ({', '.join(sorted(SUFFIXES))}).")
+    tables = [root.joinpath(*folder, "_classes.csv") for folder in sorted({parts[:-1] for parts in found})]
+    if all(map(os.path.isfile, tables)):  # as Roboflow exports them
+        return from_tables(root, tables)
+    names, labels, splits = zip(*_folder_entries(root, found), strict=True)
+    # Two folders side by side are two classes, however alike their names.
+    folders = set(zip(splits, labels, strict=True))
+    alike = Counter((split, fold(label)) for split, label in folders)
+    apart = {label for split, label in folders if alike[split, fold(label)] > 1}
+    return ImageSet(names, *number_labels(labels, apart), splits, (), root)
+
+
+def _folder_entries(root: Path, found: Sequence[tuple[str, ...]]) -> list[_Entry]:
     wrappers = _wrappers(found, SPLITS)
     by_top: dict[str, list[tuple[str, ...]]] = {}
     for parts in found:
@@ -134,86 +130,19 @@ def _wrappers(files: Sequence[tuple[str, ...]], until: Collection[str] = ()) -> 
     return len(list(takewhile(lambda level: len(set(level)) == 1 and level[0].lower() not in until, levels)))
 
 
-def _walk(folder: Path, parts: tuple[str, ...], above: frozenset[Path]) -> Iterator[tuple[str, ...]]:
-    """Follows links, except those that lead back up."""
-    if (real := folder.resolve()) in above:
-        return
-    try:
-        children = sorted(os.scandir(folder), key=lambda child: tidy(child.name))
-    except OSError as error:
-        raise ConxpError(f"Cannot read the folder {folder}: {error.strerror}.") from error
-    for child in children:
-        if child.name.startswith(".") or child.name in ("__MACOSX", "@eaDir"):
-            continue
-        if os.path.isdir(child):
-            yield from _walk(folder / child.name, (*parts, child.name), above | {real})
-        elif os.path.splitext(child.name)[1].lower() in SUFFIXES:
-            yield (*parts, child.name)
-
-
-def _table_entries(table: Path) -> list[_Entry]:
-    entries: dict[str, tuple[int, _Entry]] = {}
-    rows = read_table(table, TABLE_COLUMNS, optional=["split"])
-    require_few_enough(len(rows))
-    for line, cells in rows:
-        if not cells["path"]:
-            raise ConxpError(f"{table}, line {line}, has no path.")
-        name = _as_on_disk(table.parent, cells["path"])
-        entry = _Entry(name, _label_in(cells["label"]), fold(cells.get("split", "")))
-        first, earlier = entries.setdefault(name, (line, entry))
-        if fold(earlier.label) != fold(entry.label):
-            raise ConxpError(f"{table} gives {name} two labels, on lines {first} and {line}. Keep one.")
-    if unknown := sorted({entry.split for _, entry in entries.values()} - {"", *SPLITS}):
-        progress.note(
-            f"{table}: the split {unknown[0]!r} is not one of {', '.join(HELD_OUT_SPLITS)}, so its images "
-            "do not count as held out."
-        )
-    require_single_labels(sorted({entry.label for _, entry in entries.values()} - {""}))
-    return sorted(entry for _, entry in entries.values())
-
-
-def _label_in(cell: str) -> str:
-    """A column of whole numbers comes back from pandas as 1.0, and from NumPy as 1.000e+00."""
-    if NO_LABEL.fullmatch(cell):
-        return ""
-    return f"{float(cell.replace(',', '.')):.15g}" if AS_FLOAT.fullmatch(cell) else cell
-
-
-def _in_numeric_order(images: ImageSet) -> ImageSet:
-    """In a table, the label 10 is a model's output 10, and so comes after 9."""
-    if not (numbers := whole_numbers(images.classes)):
-        return images
-    order = np.argsort(numbers, kind="stable")
-    labels = np.append(np.argsort(order), UNLABELLED)[images.labels]
-    return replace(images, classes=tuple(images.classes[i] for i in order), labels=labels)
-
-
-def _as_on_disk(root: Path, name: str) -> str:
-    """A table from another system may spell a path with backslashes, or compose its accents otherwise."""
-    forward = name.replace("\\", "/")
-    spellings = (name, *(unicodedata.normalize(form, forward) for form in ("NFC", "NFD")))
-    return Path(
-        next((spelling for spelling in spellings if os.path.exists(root / spelling)), name)
-    ).as_posix()
-
-
-def _from_files(
-    root: Path, entries: Sequence[_Entry], white: int | None, apart: Collection[str] = ()
-) -> ImageSet:
+def _hashed(images: ImageSet, white: int | None) -> ImageSet:
     keys, unreadable, deep = [], {}, set()
-    with progress.bar("Reading files", len(entries)) as advance:
-        for row, entry in enumerate(entries):
+    with progress.bar("Reading files", len(images)) as advance:
+        for row in range(len(images)):
             try:
-                content = file_content(os.path.join(root, entry.name))
+                content = file_content(images.item(row))
             except UnreadableImage as error:
                 content, unreadable[row] = b"", str(error)
             keys.append(hashlib.sha256(content).digest())
             if is_deep(content):
                 deep.add(keys[-1])
             advance(1)
-    names, labels, splits = zip(*entries, strict=True)
-    images = ImageSet(names, *number_labels(labels, apart), splits, tuple(keys), root)
-    return on_one_scale(images.skipping(unreadable), deep, white)
+    return on_one_scale(replace(images, keys=tuple(keys)).skipping(unreadable), deep, white)
 
 
 def _from_torchvision(name: str) -> ImageSet:

@@ -207,12 +207,16 @@ def _items(where: object, lines: Mapping[int, str], phrases: bool) -> list[str]:
 
 
 def read_table(
-    path: str | os.PathLike[str], columns: Mapping[str, Collection[str]], optional: Collection[str] = ()
+    path: str | os.PathLike[str],
+    columns: Mapping[str, Collection[str]],
+    optional: Collection[str] = (),
+    or_any: bool = False,
 ) -> list[Row]:
     """The rows below the header, which is the first line that names every column not in `optional`.
 
     `columns` maps each wanted column to its other accepted names. Rows hold those columns under their wanted
-    names, and every other column under its folded heading.
+    names, and every other column under its heading. With `or_any`, if no line names them, the header is the
+    first of two cells or more that is as wide as the line below.
     """
     text = read_text(path)
     if text.count("\n") > MAX_ROWS + 100:  # the header and a title are no rows
@@ -220,17 +224,26 @@ def read_table(
     lines = _lines(text)
     names = {fold(name): column for column, others in columns.items() for name in (column, *others)}
     required = [column for column in columns if column not in optional]
+    fallback = None
     for top, line in enumerate(line[:MAX_HEADER] for line in lines[:50]):
         for separator in sorted(SEPARATORS, key=line.count, reverse=True):
-            header = [fold(cell) for cell in _cells(path, [line], separator)[0][1]]
+            header = [tidy(cell) for cell in _cells(path, [line], separator)[0][1]]
+            folded = list(map(fold, header))
             for column in columns:  # of several candidates, the wanted name wins, then the first
                 found = [
-                    name for name in (fold(column), *header) if name in header and names.get(name) == column
+                    name for name in (fold(column), *folded) if name in folded and names.get(name) == column
                 ]
                 if found:
-                    header[header.index(found[0])] = column
+                    header[folded.index(found[0])] = column
             if all(column in header for column in required) and not _is_title(lines[top:], separator, header):
                 return _rows(path, lines, top, separator, header, columns)
+            if or_any and not fallback and sum(map(bool, header)) > 1 and not line.startswith("#"):
+                below = _cells(path, [next(filter(str.strip, lines[top + 1 :]), "")[:MAX_HEADER]], separator)[
+                    0
+                ][1]
+                fallback = (top, separator, header) if len(below) == len(header) else None
+    if fallback:
+        return _rows(path, lines, *fallback, columns)
     raise ConxpError(f"{path} needs a header line with the columns {', '.join(required)}.")
 
 
@@ -242,7 +255,7 @@ def _is_title(lines: list[str], separator: str, header: list[str]) -> bool:
 def _rows(
     path: object, lines: list[str], top: int, separator: str, header: list[str], wanted: Collection[str]
 ) -> list[Row]:
-    if repeated := [name for name, count in Counter(header).items() if name and count > 1]:
+    if repeated := [name for name, count in Counter(map(fold, header)).items() if name and count > 1]:
         raise ConxpError(f"{path} has two columns named {repeated[0]!r}. Remove or rename one.")
     (_, heading), *body = _cells(path, lines[top:], separator)
     rows = []
