@@ -236,6 +236,7 @@ def test_class_names_pass_through_whatever_leaves_the_labels_alone(tmp_path):
     assert load_images(made(lambda s, i: (s.base[i][0], s.base[i][1] > 1), base=folder)).classes == ("0", "1")
     folder.target_transform = lambda label: 2 - label
     assert load_images(folder).classes == ("0", "1", "2")
+    assert load_images(plain(classes=[2, 0, 1])).classes == ("0", "1", "2")
     joined = load_images(ConcatDataset([plain(classes="abc"), plain(classes="cde")]))
     assert named(joined) == [*"abc" * 3, *"cde" * 3]
 

@@ -2,6 +2,7 @@
 
 import io
 import struct
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -71,6 +72,15 @@ def test_the_cache_a_saved_run_and_new_images_keep_to_the_scale(tmp_path):
     save_deep(dim / "full.png", BRIGHT[..., 0], 16)
     with pytest.raises(ConxpError, match=r"16-bit data.*another scale"):
         conxp.explain_model(None, dim, from_run=tmp_path / "run")
+
+
+def test_a_run_of_the_first_format_takes_no_images_at_a_scale_that_it_never_used(tmp_path):
+    white = conxp.load_run(Path(__file__).parent / "data" / "run-v1").subject.images.white
+    save_deep(tmp_path / "full.png", BRIGHT[..., 0], 16)
+    save_deep(tmp_path / "narrow.png", BRIGHT[..., 0])
+    assert load_images(tmp_path / "full.png", white).white == 65535
+    with pytest.raises(ConxpError, match="another scale"):
+        load_images(tmp_path / "narrow.png", white)
 
 
 @pytest.mark.parametrize("tag, kind, value", [(0x011A, 2, b"72\0\0"), (0x0110, 11, b"\0\0\0\x3f")])

@@ -20,6 +20,7 @@ from conxp.vision.textfiles import fold
 
 LABEL_NAMES = ("label", "labels", "class", "category", "class name", "target", "targets", "y")
 IMAGE_NAMES = ("pixel_values", "image", "img")
+ID_WORDS = ("id", "idx", "index", "name", "filename", "path", "unnamed:")
 MAX_LABEL = 1_000_000
 RANDOM = (
     "The data set's images are random, as for training, so the model has no one answer for an image. Give it "
@@ -45,9 +46,7 @@ def label_column(*headings: str) -> str | None:
 def is_id(name: str) -> bool:
     """It tells the images apart, and so is no label."""
     words = {*readable(name).split()}
-    return bool(words & {"id", "idx", "index", "name", "filename", "path", "unnamed:"}) and not words & {
-        *LABEL_NAMES
-    }
+    return not words.isdisjoint(ID_WORDS) and words.isdisjoint(LABEL_NAMES)
 
 
 def image_and_label(item: Any, column: str | None = None) -> tuple[Any, Any]:

@@ -14,6 +14,7 @@ from contextlib import suppress
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from functools import cached_property
+from numbers import Number
 from pathlib import Path
 from typing import Any
 
@@ -128,18 +129,15 @@ class Tap:
 def _class_names(dataset: Any) -> tuple[dict[int, str], str | None]:
     """By label, and for a Hugging Face data set the column that holds the labels."""
     features = getattr(dataset, "features", None)
-    listed = (
-        {k: f.names for k, f in features.items() if type(getattr(f, "names", 0)) is list}
-        if isinstance(features, dict)
-        else {}
-    )
+    kinds = features.items() if isinstance(features, dict) else ()
+    listed = {column: kind.names for column, kind in kinds if type(getattr(kind, "names", 0)) is list}
     column = label_column(*listed)
     own = (getattr(dataset, name, None) for name in ("classes", "class_to_idx", "class_names"))
     names: Any = listed[column] if column else next((names for names in own if hasattr(names, "__len__")), ())
     pairs = names.items() if isinstance(names, Mapping) else enumerate(names)
-    return dict(
-        (b, a) if isinstance(a, str) else (a, ", ".join(b) if type(b) is tuple else str(b)) for a, b in pairs
-    ), column
+    named = ((b, a) if isinstance(a, str) else (a, ", ".join(b) if type(b) is tuple else b) for a, b in pairs)
+    # Numbers are the labels themselves, in whatever order they were met.
+    return {label: str(name) for label, name in named if not isinstance(name, Number)}, column
 
 
 def tapped(thing: Any, depth: int = 0) -> Any:
@@ -157,11 +155,8 @@ def tapped(thing: Any, depth: int = 0) -> Any:
     kind: Any = type(thing)
     read = kind.__getitem__
     # The copy must not close the files that it shares with the original.
-    twin = object.__new__(
-        type(kind)(
-            kind.__name__, (kind,), {"__getitem__": _with_taps(read, depth), "__del__": lambda _: None}
-        )
-    )
+    changes = {"__getitem__": _with_taps(read, depth), "__del__": lambda _: None}
+    twin = object.__new__(type(kind)(kind.__name__, (kind,), changes))
     methods = {
         name: getattr(twin, name) for name in read.__code__.co_names if callable(getattr(kind, name, 0))
     }
