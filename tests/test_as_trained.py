@@ -69,7 +69,7 @@ def edge(side):
     [
         (
             "MobileViT",
-            edge(288),
+            edge(288) | {"resample": 3},
             "size=128",
             edge(144) | {"crop_size": 128},
             "88.9% at 256×256 (bicubic), as BGR",
@@ -91,7 +91,9 @@ def test_an_override_keeps_a_processors_other_steps(kind, options, override, cha
 
 def test_a_new_crop_keeps_the_order_of_channels_and_a_processor_that_pads_is_code():
     transformers = pytest.importorskip("transformers")
-    flipping = overridden(from_hugging_face(transformers.MobileViTImageProcessor()), "size=32,crop=none")
+    flipping = overridden(
+        from_hugging_face(transformers.MobileViTImageProcessor(resample=3)), "size=32,crop=none"
+    )
     expected = transforms.ToTensor()(PICTURE.resize((32, 32), Image.Resampling.BICUBIC)).flip(0)
     torch.testing.assert_close(flipping(PICTURE), expected)
     padding = from_hugging_face(transformers.DonutImageProcessor(size={"height": 64, "width": 48}))

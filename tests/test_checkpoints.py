@@ -153,10 +153,10 @@ def test_a_model_that_timm_saved_for_the_hub_loads_through_either_library(names,
 
     pytest.importorskip("transformers")
     trained = timm.create_model("test_resnet", num_classes=2)
-    timm.models._hub.save_for_hf(trained, tmp_path, {"label_names": names}, safe_serialization=True)
-    file = tmp_path / "model.safetensors"
+    timm.models._hub.save_for_hf(trained, tmp_path, {"label_names": names}, safe_serialization=False)
+    file = tmp_path / "pytorch_model.bin"
     ours, theirs = load_model(f"timm:local-dir:{tmp_path}"), load_model(f"hf:{tmp_path}", file)
-    loads_as(theirs, trained, load_file(file))
+    loads_as(theirs, trained, torch.load(file))
     assert list(ours.classes) == list(theirs.classes) == ["bee", "ant"]
     assert torch.equal(ours.preprocess(picture(0)), theirs.preprocess(picture(0)))
 

@@ -342,10 +342,12 @@ def test_a_saved_run_imports_nothing_and_knows_its_model(cli, model, home, tmp_p
         assert message in cli("explain", *arguments, images=photo, shared=False)[2]
 
 
-def test_zero_shot_runs_take_new_images_too(explain, home):
+def test_zero_shot_runs_take_new_images_too(explain, home, tmp_path):
     run = explain(None, preprocess=None, size=8, limit=5, behaviors={"one": [3]})
-    later = conxp.explain_model(None, run.subject.images.item(3), from_run=run)
-    assert list(later.behaviors[0].results[0].axps) == list(run.behaviors[0].results[0].axps)
+    moved = f"local-dir:{shutil.copytree(home / 'clip', tmp_path / 'clip')}"
+    for name in None, moved:
+        later = conxp.explain_model(name, run.subject.images.item(3), from_run=run)
+        assert list(later.behaviors[0].results[0].axps) == list(run.behaviors[0].results[0].axps)
 
 
 def test_zero_shot_clip_takes_other_preprocessing_and_keeps_it_for_new_images(explain, home):

@@ -87,7 +87,7 @@ def _declared(processor: Any, ramps: Tensor) -> dict[str, Any]:
         "crop_mode": "center" if size.get("shortest_edge") else "squash",
         "interpolation": Image.Resampling(processor.resample or 0).name.lower(),
     }
-    if processor.do_normalize:
+    if getattr(processor, "do_normalize", False):
         settings |= {"mean": processor.image_mean, "std": processor.image_std}
     return settings
 
