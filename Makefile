@@ -11,7 +11,7 @@ test: $(VENV)/.installed-dev
 	$(BIN)/pytest
 
 gpu: $(VENV)/.installed-dev
-	$(BIN)/pytest tests/test_gpu.py
+	$(BIN)/pytest tests/oracles/test_gpu.py
 	$(BIN)/python benchmarks/checks.py
 
 lint: $(VENV)/.installed-dev

@@ -8,11 +8,11 @@ from unittest import mock
 
 import torch
 
+from conxp.data.sources import load_images
+from conxp.models.clip import load_clip
+from conxp.models.embedding import embed
+from conxp.models.encoders import evaluating
 from conxp.oracles.devices import default_device
-from conxp.vision.clip import load_clip
-from conxp.vision.embedding import embed
-from conxp.vision.encoders import evaluating
-from conxp.vision.sources import load_images
 
 BATCH = 32
 

@@ -16,11 +16,11 @@ import torch
 
 import conxp
 from conxp.engine.results import GUARANTEES
-from conxp.pipeline.erasure import build_eraser
-from conxp.pipeline.run import Run
-from conxp.pipeline.settings import ERASERS, METHODS
-from conxp.vision.encoders import evaluating
-from conxp.vision.models import load_model
+from conxp.models.encoders import evaluating
+from conxp.models.loading.libraries import load_model
+from conxp.runs.erasure import build_eraser
+from conxp.runs.run import Run
+from conxp.runs.settings import ERASERS, METHODS
 
 RESNET18 = "timm:resnet18.a1_in1k"
 HEADS = {RESNET18: "fc", "timm:resnet50.a1_in1k": "fc", "hf:google/vit-base-patch16-224": "classifier"}

@@ -9,7 +9,7 @@ import torch
 from evaluation import load_reference
 
 import conxp
-from conxp.enumeration import explainable
+from conxp.deciders import explainable
 
 IMAGES, CONCEPTS = 250, 64
 RELU_HEADS = (((64,), 32), ((32, 32), 32), ((64,), 64), ((256,), 64), ((256,), 150), ((512, 512), 150))

@@ -9,7 +9,7 @@ from dataclasses import replace
 import numpy as np
 
 import conxp
-from conxp.pipeline.selection import ENOUGH_EXPLAINED, SMALLEST
+from conxp.runs.selection import ENOUGH_EXPLAINED, SMALLEST
 
 SHORT = 5
 

@@ -6,14 +6,14 @@ import numpy as np
 from PIL import Image
 from truth import linear_head
 
-from conxp.analysis.behaviors import select_behaviors
-from conxp.pipeline.explain import explain_behaviors
-from conxp.pipeline.run import Run
-from conxp.pipeline.selection import Pool, order_pool
-from conxp.pipeline.settings import Settings
-from conxp.pipeline.subject import Subject, predict
-from conxp.vision.concepts import Concepts
-from conxp.vision.images import ImageSet
+from conxp.behaviors.cells import select_behaviors
+from conxp.concepts.words import Concepts
+from conxp.data.images import ImageSet
+from conxp.jobs.explain import explain_behaviors
+from conxp.models.subject import Subject, predict
+from conxp.runs.run import Run
+from conxp.runs.selection import Pool, order_pool
+from conxp.runs.settings import Settings
 
 CLASSES = ("cat", "dog", "fox")
 WORDS = ("whiskers", "snout", "rust", "leash", "sofa", "snow", "grass", "blur")

@@ -18,9 +18,9 @@ from toy import WORDS, picture, save_clip
 
 import conxp
 from conxp.cli import app
-from conxp.vision import clip
-from conxp.vision.concepts import pool_words
-from conxp.vision.heads import linear_head
+from conxp.concepts.words import pool_words
+from conxp.models import clip
+from conxp.models.heads import linear_head
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]

@@ -1,1 +1,1 @@
-"""From the explanations of single images to statements about a behaviour."""
+"""The paper's metrics and conxp's own, for a behaviour of a run."""

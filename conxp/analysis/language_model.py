@@ -10,11 +10,11 @@ from dataclasses import dataclass, field
 from typing import Any
 from urllib.parse import urlsplit
 
-from conxp.analysis.behaviors import Behavior
-from conxp.analysis.relevance import Relevance, labels_of
+from conxp.analysis.judgements import Relevance, labels_of
+from conxp.behaviors.cells import Behavior
+from conxp.data.cache import cache_folder, digest, write_cached
+from conxp.data.textfiles import fold
 from conxp.errors import ConxpError
-from conxp.vision.cache import cache_folder, digest, write_cached
-from conxp.vision.textfiles import fold
 
 KEY_VARIABLE = "CONXP_LLM_KEY"
 THIS_MACHINE = re.compile(r"(.+\.)?localhost\.?|127(\.\d+){3}|0\.0\.0\.0|::1")

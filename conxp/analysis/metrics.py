@@ -11,9 +11,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from conxp.analysis.frames import table
-from conxp.analysis.max_cover import exact_cover, greedy_cover
-from conxp.analysis.tally import Explained, tally
+from conxp.behaviors.frames import table
+from conxp.behaviors.max_cover import exact_cover, greedy_cover
+from conxp.behaviors.tally import Explained, tally
 from conxp.engine.plan import Clock
 from conxp.engine.results import GUARANTEES, KINDS, Kind
 from conxp.errors import ConxpError, require_count

@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from conxp.analysis.frames import table
-from conxp.analysis.tally import Explained, Tally, tally
+from conxp.behaviors.frames import table
+from conxp.behaviors.tally import Explained, Tally, tally
+from conxp.data.textfiles import fold
 from conxp.engine.results import KINDS
-from conxp.vision.textfiles import fold
 
 if TYPE_CHECKING:
     from pandas import DataFrame

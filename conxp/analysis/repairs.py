@@ -1,93 +1,141 @@
-"""The erasure that sends a behaviour's images to their true class, and what it does to all the others."""
+"""Repairs for a run's mistakes, found on half of its images and measured on the rest."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Literal
+import copy
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
+import torch
+from torch import Tensor, nn
 
-from conxp.analysis.subsets import affordable, count_kept, kept_after, score_subsets
-from conxp.errors import require_count
+from conxp.analysis.holdout import Holdout
+from conxp.behaviors.cells import Behavior
+from conxp.behaviors.repairs import Aim, Effect, measure_repair, search_repairs
+from conxp.data.images import UNLABELLED
+from conxp.errors import ConxpError
+from conxp.oracles.erasers import Eraser
+from conxp.oracles.logits import Head
+from conxp.runs import erasure
+from conxp.runs.run import Run
 
 if TYPE_CHECKING:
+    from conxp.models.encoders import Preprocess
     from conxp.oracles.heads import HeadOracles
 
-Aim = Literal["fixes", "balance"]
-AIMS: tuple[Aim, Aim] = ("fixes", "balance")
-SEARCH_LOGITS = 10_000_000
-WEIGHED = 128
-"""How many of the sets that fix the most are tried on the other images too, with the best single concepts."""
-MOST_LOGITS = 100_000
-"""For each such set. With many classes, a sample of the other images stands for them all."""
+
+class RepairedHead(nn.Module):
+    """From features to logits, with a fixed set of concepts erased on the way."""
+
+    kept: Tensor
+
+    def __init__(self, eraser: Eraser, kept: np.ndarray, head: Head) -> None:
+        super().__init__()
+        self.eraser, self.head = eraser, copy.deepcopy(head)
+        self.tensors = [name for name, value in vars(eraser).items() if isinstance(value, Tensor)]
+        for name in self.tensors:  # as buffers, they follow the module to a device and into its state_dict
+            self.register_buffer(name, getattr(eraser, name).clone())
+        self.register_buffer("kept", torch.tensor(kept))
+
+    def forward(self, features: Tensor) -> Tensor:
+        eraser = copy.copy(self.eraser)
+        vars(eraser).update({name: getattr(self, name) for name in self.tensors})
+        kept = self.kept.expand(features.shape[0], -1)  # len() would fix the batch size of an export
+        precise = features.to(self.get_buffer("directions").dtype)
+        return self.head(eraser.erase(precise, kept)).to(features.dtype)
 
 
-@dataclass(frozen=True)
-class Effect:
-    fixed: int
-    """Of the behaviour's `mistakes`, those that get their true class."""
-    mistakes: int
-    broken: int
-    """Of the `others`, those that were right and become wrong."""
-    gained: int
-    """Likewise the reverse."""
-    others: int
-    others_right: int
-    """Before the repair."""
+class RepairedModel(nn.Sequential):
+    """From a batch of preprocessed images to logits."""
 
-    @property
-    def cost(self) -> float:
-        """The accuracy lost on all other images. It is negative if they gain."""
-        return (self.broken - self.gained) / max(self.others, 1)
-
-    @property
-    def net(self) -> int:
-        """The change in right answers over all the images."""
-        return self.fixed + self.gained - self.broken
-
-    @property
-    def beyond_chance(self) -> bool:
-        """McNemar's test at about 5%: `net` is over twice what tossing a coin for each change would give."""
-        return self.net**2 > 4 * (self.fixed + self.gained + self.broken)
+    preprocess: Preprocess | None
 
 
-def search_repairs(
-    truth: HeadOracles, right: np.ndarray, mistakes: np.ndarray, others: np.ndarray, k: int
-) -> dict[Aim, np.ndarray]:
-    """For each aim, up to `k` concepts to erase, as bool[n]; none at all if no erasure helps.
+@dataclass(frozen=True, eq=False, repr=False)
+class Repair:
+    aim: Aim
+    words: tuple[str, ...]
+    """The concepts to erase. There are none if no erasure helped in the search."""
+    held_out: Effect
+    """On the images that had no part in the search or in the choice of words."""
+    searched: Effect
+    """On the images of the search, which flatter it."""
+    run: Run
+    vocabulary: np.ndarray
+    erased: np.ndarray
 
-    `truth` are oracles that must keep each image's true class, and `right` says which images the model gets
-    right. "fixes" corrects the most mistakes, and of equals costs least. "balance" corrects the most
-    after taking off the right answers that the others lose. Their gain earns nothing: it is another repair's.
-    """
-    require_count("k", k)
-    most_tried = affordable(truth, len(mistakes), SEARCH_LOGITS)
-    sets, fixed, _ = score_subsets(lambda erased: count_kept(truth, mistakes, erased), truth.n, k, most_tried)
-    single = np.flatnonzero(sets.sum(1) == 1)[: WEIGHED // 4]
-    weighed = np.union1d(np.arange(min(WEIGHED, len(sets))), single)
-    weighed = weighed[fixed[weighed] > 0]
-    if not len(weighed):
-        return dict.fromkeys(AIMS, np.zeros(truth.n, bool))
-    sets, fixed = sets[weighed], fixed[weighed]
-    sample = others[:: max(1, len(others) // max(500, MOST_LOGITS // truth.rivals))]
-    cost = (right[sample].sum() - count_kept(truth, sample, sets)) * len(others) / max(len(sample), 1)
-    sizes, balance = sets.sum(1), fixed - cost.clip(0)
-    return {
-        "fixes": sets[np.lexsort((sizes, cost.clip(0), -fixed))[0]],
-        "balance": sets[np.lexsort((sizes, -balance))[0]] & (balance.max() > 0),
-    }
+    def head(self) -> RepairedHead:
+        run = self.run
+        eraser = erasure.build_eraser(run.subject, run.pool.concepts.take(self.vocabulary), run.settings)
+        return RepairedHead(eraser, ~self.erased, run.subject.head).eval()
+
+    def wrap(self, model: Any = None, preprocess: Any = None) -> RepairedModel:
+        """The whole classifier, repaired and in eval mode. Its `preprocess` makes its input from a picture.
+
+        A model that has a name is loaded again. Give `model` and `preprocess` if the run was given objects.
+        """
+        from conxp.runs.features import feature_extractor
+
+        encoder, adapter = feature_extractor(self.run, model, preprocess)
+        module, steps = encoder.load()
+        repaired = RepairedModel(module, adapter, self.head())
+        repaired.preprocess = steps
+        return repaired.eval()
+
+    def __repr__(self) -> str:
+        effect = self.held_out
+        return (
+            f"<erase {', '.join(self.words) or 'nothing'}: fixes {effect.fixed:,} of {effect.mistakes:,} "
+            f"held-out mistakes; of {effect.others:,} other images, breaks {effect.broken:,} and fixes "
+            f"{effect.gained:,}>"
+        )
 
 
-def measure_repair(
-    truth: HeadOracles, right: np.ndarray, mistakes: np.ndarray, others: np.ndarray, erased: np.ndarray
-) -> Effect:
-    """A tie with another class counts as wrong."""
-    before, after = right[others], kept_after(truth, others, erased)
-    return Effect(
-        int(kept_after(truth, mistakes, erased).sum()),
-        len(mistakes),
-        int((before & ~after).sum()),
-        int((after & ~before).sum()),
-        len(others),
-        int(before.sum()),
-    )
+class Repairer:
+    """Behaviours with the same words share their oracles."""
+
+    def __init__(self, holdout: Holdout) -> None:
+        self.holdout, self.judged = holdout, np.flatnonzero(holdout.run.subject.judged)
+        self._truth: tuple[bytes, HeadOracles] | None = None
+
+    def truth(self, vocabulary: np.ndarray, rows: np.ndarray) -> HeadOracles:
+        run, key = self.holdout.run, vocabulary.tobytes() + rows.tobytes()
+        if self._truth is None or self._truth[0] != key:
+            labelled = replace(run.subject, predictions=run.subject.labels)
+            self._truth = (
+                key,
+                erasure.build_oracles(labelled, run.pool.concepts.take(vocabulary), rows, run.settings),
+            )
+        return self._truth[1]
+
+    def repairs(self, behavior: Behavior, k: int = 3) -> dict[Aim, Repair]:
+        run, subject = self.holdout.run, self.holdout.run.subject
+        if not is_mistake(run, behavior):
+            raise ConxpError(
+                f"A repair is for labelled images that are all classified wrongly, unlike {behavior.name!r}."
+            )
+        vocabulary = self.holdout.vocabulary(behavior)
+        rows = np.union1d(self.judged, behavior.rows)
+        truth, right = self.truth(vocabulary, rows), (subject.labels == subject.predictions)[rows]
+        inside, held = np.isin(rows, behavior.rows), self.holdout.held[rows]
+        seen, unseen = (
+            (np.flatnonzero(side & inside), np.flatnonzero(side & ~inside)) for side in (~held, held)
+        )
+        return {
+            aim: Repair(
+                aim,
+                run.pool.concepts.take(vocabulary[erased]).words,
+                measure_repair(truth, right, *unseen, erased),
+                measure_repair(truth, right, *seen, erased),
+                run,
+                vocabulary,
+                erased,
+            )
+            for aim, erased in search_repairs(truth, right, *seen, k).items()
+        }
+
+
+def is_mistake(run: Run, behavior: Behavior) -> bool:
+    labels = run.subject.labels[behavior.rows]
+    return bool(((labels != UNLABELLED) & (labels != run.subject.predictions[behavior.rows])).all())

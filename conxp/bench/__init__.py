@@ -1,1 +1,1 @@
-"""Compare enumerators on the same oracles, and run the paper's experiment."""
+"""Compare enumerators on the same oracles."""

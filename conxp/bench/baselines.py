@@ -14,9 +14,9 @@ from pysat.solvers import Solver
 
 from conxp.bench.blackbox import Budget, Found
 from conxp.bench.dimacs import Formula
+from conxp.deciders.dispatch import closed_form_of
 from conxp.engine.oracle import Oracle, Oracles
 from conxp.engine.results import KINDS, Kind
-from conxp.enumeration.dispatch import closed_form_of
 
 DEPTH = 2
 MARCO_DIGITS = 26

@@ -15,11 +15,11 @@ from typing import Any, Literal, get_args
 
 from conxp.bench import baselines
 from conxp.bench.blackbox import Budget, Enumerator, Found
+from conxp.deciders import explain_all, iter_explanations
+from conxp.deciders.dispatch import closed_form_of
 from conxp.engine.oracle import Oracle, Oracles
 from conxp.engine.plan import MAX_TABLE, Strategy
 from conxp.engine.results import Result
-from conxp.enumeration import explain_all, iter_explanations
-from conxp.enumeration.dispatch import closed_form_of
 from conxp.errors import ConxpError, require_choice
 
 Sight = Literal["oracle", "margins", "shortcut", "all masks", "weights"]
@@ -124,7 +124,7 @@ def _load(reference: str) -> Any:
     if not file:
         raise ConxpError(f"Name the function too, as in {reference}:enumerate.")
     if not file.endswith(".py"):
-        from conxp.vision.models import imported
+        from conxp.models.loading.libraries import imported
 
         return imported(reference)
     file = os.path.expanduser(file)

@@ -9,10 +9,10 @@ from pathlib import Path
 import numpy as np
 from pysat.solvers import Solver
 
+from conxp.data.textfiles import read_text
 from conxp.engine.oracle import MAX_CONCEPTS, Oracles
 from conxp.engine.plan import Clock
 from conxp.errors import ConxpError
-from conxp.vision.textfiles import read_text
 
 LITERAL = re.compile(r"-?[0-9]{1,18}")
 HEADER = re.compile(r"p\s+cnf\s+[0-9]+\s+([0-9]{1,18})", re.I)

@@ -7,14 +7,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from conxp.analysis.halves import Listed
 from conxp.analysis.metrics import maximum_coverage
 from conxp.bench.contenders import Contender, Sight
 from conxp.bench.trial import Trial
 from conxp.bench.validity import only_valid, verdicts_of
 from conxp.bench.workloads import Workload
+from conxp.checking.verification import TRUE, UNDECIDED
 from conxp.engine.results import KINDS, Kind
-from conxp.pipeline.halves import Listed
-from conxp.queries.verification import TRUE, UNDECIDED
 
 COVERING = 5
 

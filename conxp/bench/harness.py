@@ -13,18 +13,18 @@ from typing import Any
 import numpy as np
 
 from conxp import __version__
+from conxp import progress as reporting
 from conxp.bench.blackbox import Budget, Enumerator
 from conxp.bench.contenders import Contender, contenders_of
 from conxp.bench.figures import Figures, figures_of
 from conxp.bench.trial import run_trial
 from conxp.bench.workloads import Workload, load_workload
+from conxp.deciders import explain_all, monotone
+from conxp.deciders.dispatch import closed_form_of
 from conxp.engine.oracle import Oracles
 from conxp.engine.plan import DEFAULT_LIMIT
-from conxp.enumeration import explain_all, monotone
-from conxp.enumeration.dispatch import closed_form_of
 from conxp.errors import ConxpError, require_count
-from conxp.vision import progress as reporting
-from conxp.vision.files import write_output
+from conxp.files import write_output
 from conxp.wording import plural
 
 MOST_IMAGES = 50_000

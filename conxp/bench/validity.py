@@ -9,12 +9,12 @@ from functools import partial
 import numpy as np
 
 from conxp.bench.dimacs import Formula
+from conxp.checking.referees import NO, UNSURE, YES
+from conxp.checking.verification import NOT_WEAK, TRUE, UNDECIDED, judge, verify
+from conxp.deciders import refute
 from conxp.engine.oracle import Oracle, Oracles
 from conxp.engine.plan import Clock
 from conxp.engine.results import KINDS, Explanations, Kind, Result
-from conxp.enumeration import refute
-from conxp.queries.referees import NO, UNSURE, YES
-from conxp.queries.verification import NOT_WEAK, TRUE, UNDECIDED, judge, verify
 
 Verdicts = Mapping[Kind, Sequence[np.ndarray]]
 """For each kind and image, a verdict of `conxp.verify` on each explanation."""

@@ -14,11 +14,11 @@ from conxp.bench.dimacs import read_dimacs
 from conxp.bench.problems import read_problem
 from conxp.engine.oracle import Oracles
 from conxp.errors import ConxpError, require_choice, require_count
+from conxp.files import user_path
 from conxp.oracles import ERASERS
-from conxp.vision.files import user_path
 
 if TYPE_CHECKING:
-    from conxp.pipeline.run import Run
+    from conxp.runs.run import Run
 
 SYNTHETIC = {"concepts": 64, "classes": 10, "hidden": 0, "seed": 0}
 MOST_SYNTHETIC = {"concepts": 2000, "classes": 1000, "hidden": 4096, "seed": 2**32}
@@ -54,7 +54,7 @@ def load_workload(source: Any, images: int, eraser: str | None = None) -> Worklo
         return _synthetic(name, _known(options, *SYNTHETIC), images, eraser or "ortho")
     name = path.name + name[len(location) :]
     if path.is_dir():
-        from conxp.pipeline.storage import load_run
+        from conxp.runs.storage import load_run
 
         return _of_run(name, load_run(path), _known(options, "label", "predicted"), images, eraser)
     if not path.exists():
@@ -88,7 +88,7 @@ def _number(option: str, value: str, least: int, most: int) -> int:
 
 def _sample(workload: Workload, images: int) -> Workload:
     """The first images that some erasure changes: the others have nothing to enumerate."""
-    from conxp.enumeration import explainable
+    from conxp.deciders import explainable
 
     oracles = _on_cpu(workload.oracles)
     if not isinstance(oracles.take(np.arange(1)), Oracles):
@@ -128,7 +128,7 @@ def _synthetic(name: str, options: Mapping[str, str], images: int, eraser: str) 
     """Images of one class, whose evidence lies mostly in a few concepts, as it does for real classifiers."""
     import torch
 
-    from conxp.vision.heads import linear_head
+    from conxp.models.heads import linear_head
 
     n, classes, hidden, seed = (
         _number(
@@ -154,8 +154,8 @@ def _synthetic(name: str, options: Mapping[str, str], images: int, eraser: str) 
 def _problem(name: str, path: Path, options: Mapping[str, str], images: int, eraser: str | None) -> Workload:
     import torch
 
-    from conxp.vision.classes import find_class
-    from conxp.vision.heads import linear_head
+    from conxp.data.classes import find_class
+    from conxp.models.heads import linear_head
 
     problem = read_problem(path)
     chosen, concepts = np.ones(len(problem.embeddings), bool), problem.concepts
@@ -172,7 +172,7 @@ def _problem(name: str, path: Path, options: Mapping[str, str], images: int, era
 
 
 def _of_run(name: str, run: Run, options: Mapping[str, str], images: int, eraser: str | None) -> Workload:
-    from conxp.pipeline.run import Run
+    from conxp.runs.run import Run
 
     if not isinstance(run, Run):
         raise ConxpError(f"A workload is a name, a path, a run or oracles, not a {type(run).__name__}.")

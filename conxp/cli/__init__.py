@@ -7,32 +7,42 @@ import io
 import os
 import sys
 from importlib import import_module
-from typing import NoReturn
+from typing import Any, NoReturn
 
 import typer
+from typer.core import TyperGroup
 
 from conxp import __version__
 from conxp.errors import ConxpError
 
-COMMANDS = [
-    "demo",
-    "explain",
-    "report",
-    "analyze",
-    "query",
-    "audit",
-    "verify",
-    "vocab",
-    "sanity",
-    "bench",
-    "experiment",
-]
+GROUPS = {
+    "Explain a model": ("conxp.cli", ["demo", "explain", "report"]),
+    "Research tools": (
+        "conxp.cli.research",
+        ["analyze", "query", "audit", "verify", "vocab", "sanity", "bench", "experiment"],
+    ),
+}
+
+
+class _Grouped(TyperGroup):
+    """Lists the commands under headings, so that the main job stands out."""
+
+    def format_commands(self, context: Any, formatter: Any) -> None:
+        for title, (_, names) in GROUPS.items():
+            with formatter.section(title):
+                formatter.write_dl([(name, self.commands[name].get_short_help_str(100)) for name in names])
+
 
 app = typer.Typer(
-    add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None
+    cls=_Grouped,
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
 )
-for _name in COMMANDS:
-    app.command(_name)(import_module(f"conxp.cli.{_name}").command)
+for _package, _names in GROUPS.values():
+    for _name in _names:
+        app.command(_name)(import_module(f"{_package}.{_name}").command)
 
 
 def _print_version(asked: bool) -> None:
@@ -49,7 +59,7 @@ def _root(
     ),
 ) -> None:
     """Explain an image classifier's behaviour in words, with proof."""
-    from conxp.vision.progress import showing
+    from conxp.progress import showing
 
     context.with_resource(showing())
 
@@ -82,7 +92,7 @@ def main(arguments: list[str] | None = None) -> None:
 
 
 def _run(arguments: list[str]) -> None:
-    from conxp.pipeline.folders import repeatable
+    from conxp.runs.folders import repeatable
 
     with repeatable(os.getcwd(), *arguments):
         try:
@@ -94,7 +104,7 @@ def _run(arguments: list[str]) -> None:
 
 
 def _fail(message: str) -> NoReturn:
-    from conxp.vision.progress import printable
+    from conxp.progress import printable
 
     print(f"Error: {printable(message)}", file=sys.stderr)
     sys.exit(1)

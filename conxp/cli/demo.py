@@ -12,6 +12,6 @@ def command(
 ) -> None:
     """Explain zero-shot CLIP on crops of photographs that ship with scikit-image."""
     from conxp.cli.printing import finish
-    from conxp.pipeline.demo import run_demo
+    from conxp.jobs.demo import run_demo
 
     finish(run_demo(out=out, overwrite=overwrite, progress=True, report=False), out, report, no_report, json)

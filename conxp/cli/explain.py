@@ -79,8 +79,8 @@ def command(
     arguments = shared.given(locals(), "model", "json", "report", "no_report")
 
     from conxp.cli.printing import finish
-    from conxp.pipeline.explain import explain_model
-    from conxp.pipeline.run import Interrupted
+    from conxp.jobs.explain import explain_model
+    from conxp.runs.run import Interrupted
 
     try:
         run = explain_model(model, progress=True, report=False, **arguments)

@@ -6,8 +6,8 @@ from typing import Annotated
 
 from typer import Argument, Option
 
+from conxp.data.textfiles import names_a_file
 from conxp.errors import ConxpError
-from conxp.vision.textfiles import names_a_file
 
 
 def _page(path: Path | None) -> Path | None:

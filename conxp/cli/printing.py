@@ -12,15 +12,15 @@ from rich.console import Console
 from rich.padding import Padding
 from rich.table import Table
 
-import conxp
-from conxp.analysis.behaviors import FEW_IMAGES
+from conxp.behaviors.cells import FEW_IMAGES
 from conxp.cli.terminal import console, print_json, text
-from conxp.vision.progress import printable
+from conxp.progress import printable
+from conxp.report.page import write_report
 from conxp.wording import abridged, percent, plural
 
 if TYPE_CHECKING:
-    from conxp.analysis.coverage import Finding
-    from conxp.pipeline.run import ExplainedBehavior, Run
+    from conxp.behaviors.coverage import Finding
+    from conxp.runs.run import ExplainedBehavior, Run
 
 LONGEST_SHOWN = 8
 MEANINGS = {
@@ -45,10 +45,10 @@ def finish(run: Run, out: Path | None, page: Path | None, no_report: bool, as_js
         print_run(run, out, as_json)
     except (BrokenPipeError, SystemExit):  # the reader has gone, as `head` does. Rich then exits
         if wanted:
-            conxp.write_report(run, page, folder=out)
+            write_report(run, page, folder=out)
         raise
     if wanted:
-        path = conxp.write_report(run, page, folder=out)
+        path = write_report(run, page, folder=out)
         print(printable(f"Report: {path}"), file=sys.stderr if as_json else sys.stdout)
 
 
@@ -96,7 +96,7 @@ def _print_behavior(out: Console, run: Run, behavior: ExplainedBehavior) -> None
 
 
 def _overview(run: Run, behavior: ExplainedBehavior) -> list[str]:
-    from conxp.pipeline.summary import falls_short
+    from conxp.runs.summary import falls_short
 
     total, outcomes = len(behavior), Counter(result.outcome for result in behavior.results)
     words = plural(len(behavior.words), "word")

@@ -20,10 +20,10 @@ def command(
     no_thumbnails: Annotated[bool, Option("--no-thumbnails", help="Leave every picture out.")] = False,
 ) -> None:
     """Rebuild a saved run's HTML report. It needs no model and no network."""
-    from conxp.pipeline.storage import load_run
-    from conxp.pipeline.tables import export_csv
+    from conxp.progress import printable
     from conxp.report.page import write_report
-    from conxp.vision.progress import printable
+    from conxp.runs.storage import load_run
+    from conxp.runs.tables import export_csv
 
     loaded = load_run(run, images=images)
     print(printable(f"Report: {write_report(loaded, out, folder=run, thumbnails=not no_thumbnails)}"))

@@ -10,7 +10,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from conxp.vision.progress import printable
+from conxp.progress import printable
 
 PIPED_WIDTH = 110
 

@@ -11,7 +11,7 @@ import numpy as np
 from conxp.engine.results import Kind
 
 if TYPE_CHECKING:
-    from conxp.oracles.closed_form.family import ClosedForm
+    from conxp.deciders.closed_form.family import ClosedForm
 
 COST_DIGITS = 40
 
@@ -46,7 +46,7 @@ class Condition:
 
 def weak_explanation(closed_form: ClosedForm, row: int, kind: Kind) -> Condition:
     """x contains an explanation of this kind, in the very integers that the enumerator uses."""
-    from conxp.oracles.closed_form.harm import harm_of
+    from conxp.deciders.closed_form.harm import harm_of
 
     harm = harm_of(closed_form.linear, row)
     needs = harm.needs if kind == "axp" else harm.margins

@@ -19,7 +19,7 @@ from conxp.oracles.erasers import AffineEraser, DirectionEraser, Eraser
 from conxp.oracles.logits import Head, as_affine, in_float64
 
 if TYPE_CHECKING:
-    from conxp.oracles.closed_form.family import ClosedForm
+    from conxp.deciders.closed_form.family import ClosedForm
 
 FAR = 1e30
 """The margin of a class over itself, or over a rival whose logit is minus infinity."""
@@ -131,7 +131,7 @@ class HeadOracles(Oracles):
         """The exact monotone question, if the head is linear and the eraser affine in the mask."""
         if not (self.on_logits and self.affine_in_mask):
             return None
-        from conxp.oracles.closed_form.family import ClosedForm
+        from conxp.deciders.closed_form.family import ClosedForm
 
         margins = self._margins(self.start, np.arange(len(self)))
         arrays = [np.ascontiguousarray(to_numpy(array)) for array in (margins, self.amounts, self.targets.T)]

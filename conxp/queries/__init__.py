@@ -1,1 +1,1 @@
-"""Questions about one image that a listing cannot answer, and the audit of any oracle."""
+"""Questions about one image that a listing cannot answer."""

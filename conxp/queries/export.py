@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import Any
 
+from conxp.deciders.dispatch import closed_form_of
 from conxp.encodings.inequalities import explanation_with, weak_explanation
 from conxp.engine.oracle import Oracle, as_members, concepts_of
 from conxp.engine.results import KINDS, Kind
-from conxp.enumeration.dispatch import closed_form_of
 from conxp.errors import ConxpError, require_choice
 from conxp.queries.arguments import as_constraints, as_costs, family_of
 

@@ -7,12 +7,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from conxp.deciders import explain
+from conxp.deciders.dispatch import closed_form_of
 from conxp.encodings.inequalities import Condition, weak_explanation
 from conxp.engine.oracle import Oracle, as_members, concepts_of
 from conxp.engine.plan import MAX_TABLE, Clock
 from conxp.engine.results import GUARANTEES, PROVED, TESTED, Explanation, Guarantee, Kind, Result
-from conxp.enumeration import explain
-from conxp.enumeration.dispatch import closed_form_of
 from conxp.queries.arguments import family_of
 from conxp.queries.smallest import pruned, smallest
 

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from conxp.deciders.dispatch import closed_form_of, decider_of, general_engine
 from conxp.encodings.inequalities import Condition, explanation_with, weak_explanation
 from conxp.engine import lockstep, masks
 from conxp.engine.checks import Checks
@@ -20,13 +21,12 @@ from conxp.engine.results import GUARANTEES, KINDS, OTHER, TESTED, Kind
 from conxp.engine.table import Table
 from conxp.engine.tested import MOST_TRIED
 from conxp.engine.xpenum import Map
-from conxp.enumeration.dispatch import closed_form_of, decider_of, general_engine
 from conxp.errors import require_choice
 from conxp.queries.arguments import as_constraints, as_costs, family_of
 from conxp.queries.best import Best, try_by_size
 
 if TYPE_CHECKING:
-    from conxp.oracles.closed_form.family import ClosedForm
+    from conxp.deciders.closed_form.family import ClosedForm
 
 MOST_THOROUGH = 24
 """Up to this many concepts, 16 erasable ones have all their subsets tried: that proves most explanations."""

@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
 if TYPE_CHECKING:
-    from conxp.pipeline.sizing import VocabularyStudy
+    from conxp.jobs.sizing import VocabularyStudy
 
 
 def alpha_plot(study: VocabularyStudy, file_format: str = "png") -> bytes:

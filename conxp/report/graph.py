@@ -7,8 +7,8 @@ from dataclasses import dataclass
 import networkx as nx
 import numpy as np
 
-from conxp.analysis.histograms import SIGN_MARKS
-from conxp.analysis.tally import Explained
+from conxp.behaviors.histograms import SIGN_MARKS
+from conxp.behaviors.tally import Explained
 from conxp.engine import masks
 from conxp.engine.results import KINDS
 

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections import Counter
 from dataclasses import dataclass
 
-from conxp.analysis.behaviors import confusion_counts
-from conxp.pipeline.run import Run
-from conxp.vision.images import UNLABELLED
+from conxp.behaviors.cells import confusion_counts
+from conxp.data.images import UNLABELLED
+from conxp.runs.run import Run
 
 MOST_CLASSES = 25
 

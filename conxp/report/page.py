@@ -10,18 +10,17 @@ from pathlib import Path
 
 import jinja2
 
-import conxp
-from conxp.analysis.behaviors import FEW_IMAGES
-from conxp.pipeline.folders import MANIFEST, REPORT, STAGING, THUMBNAILS, holding
-from conxp.pipeline.run import Run
-from conxp.pipeline.storage import load_run, manifests
-from conxp.pipeline.summary import falls_short
+from conxp import __version__, progress
+from conxp.behaviors.cells import FEW_IMAGES
+from conxp.data.cache import cache_folder, digest
+from conxp.files import user_path, write_output
 from conxp.report import sections as parts
 from conxp.report.matrix import confusion_matrix
 from conxp.report.thumbnails import make_thumbnails, pack_thumbnails, read_thumbnails
-from conxp.vision import progress
-from conxp.vision.cache import cache_folder, digest
-from conxp.vision.files import user_path, write_output
+from conxp.runs.folders import MANIFEST, REPORT, STAGING, THUMBNAILS, holding
+from conxp.runs.run import Run
+from conxp.runs.storage import load_run, manifests
+from conxp.runs.summary import falls_short
 from conxp.wording import percent, plural
 
 FRAME = '<iframe sandbox title="conxp report" style="width:100%;height:760px;border:0" srcdoc="{}"></iframe>'
@@ -114,7 +113,7 @@ def _environment() -> jinja2.Environment:
     )
     environment.globals.update(percent=percent, share=share, plural=plural, zip=zip, falls_short=falls_short)
     environment.globals.update(
-        version=conxp.__version__, few=FEW_IMAGES, top=parts.TOP, half=parts.HALF, pictured=parts.PICTURED
+        version=__version__, few=FEW_IMAGES, top=parts.TOP, half=parts.HALF, pictured=parts.PICTURED
     )
     environment.filters["number"] = "{:,}".format
     return environment

@@ -15,9 +15,9 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from conxp.analysis.frames import write_tables
+from conxp.behaviors.frames import write_tables
 from conxp.errors import ConxpError
-from conxp.vision.files import write_output
+from conxp.files import write_output
 
 if TYPE_CHECKING:
     from pandas import DataFrame

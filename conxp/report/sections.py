@@ -9,20 +9,20 @@ from functools import cached_property
 
 import numpy as np
 
-from conxp.analysis.behaviors import FEW_IMAGES
-from conxp.analysis.coverage import Finding, after_erasing
+from conxp.analysis.halves import explain_halves
+from conxp.analysis.holdout import Holdout, hold_out
 from conxp.analysis.metrics import top_overlap
-from conxp.analysis.optimisation import ConceptSet, most_changing, smallest_sufficient
+from conxp.analysis.repairs import Repair, Repairer, is_mistake
+from conxp.analysis.specificity import Elsewhere, Outside, effort, holds
+from conxp.analysis.threads import background, light_work
+from conxp.behaviors.cells import FEW_IMAGES
+from conxp.behaviors.coverage import Finding, after_erasing
+from conxp.behaviors.optimisation import ConceptSet, most_changing, smallest_sufficient
 from conxp.engine import masks
 from conxp.engine.results import KINDS, Kind
 from conxp.errors import ConxpError
-from conxp.pipeline.halves import explain_halves
-from conxp.pipeline.holdout import Holdout, hold_out
-from conxp.pipeline.repairs import Repair, Repairer, is_mistake
-from conxp.pipeline.run import ExplainedBehavior, Run
-from conxp.pipeline.specificity import Elsewhere, Outside, effort, holds
-from conxp.pipeline.threads import background, light_work
 from conxp.report import graph
+from conxp.runs.run import ExplainedBehavior, Run
 
 DETAILED = 30
 """Behaviours with a section of their own. Any others get a line in a table."""

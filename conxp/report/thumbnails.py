@@ -10,9 +10,9 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from conxp.data.images import ImageSet
+from conxp.data.pictures import file_key
 from conxp.errors import ConxpError
-from conxp.vision.images import ImageSet
-from conxp.vision.pictures import file_key
 
 SIDE = 112
 MOST_BYTES = 5_000_000

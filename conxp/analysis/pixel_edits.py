@@ -1,0 +1,138 @@
+"""Erasing a CXp from the pixels instead of the features (the paper's Appendix G.8.2)."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable
+from pathlib import PurePath
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import torch
+from PIL import Image
+
+from conxp import progress
+from conxp.analysis.specificity import holds
+from conxp.behaviors.coverage import Finding, after_erasing
+from conxp.behaviors.frames import table
+from conxp.data.images import ImageSet
+from conxp.data.pictures import as_picture
+from conxp.data.sources import load_images
+from conxp.engine.oracle import as_members
+from conxp.errors import ConxpError
+from conxp.models.embedding import embed
+from conxp.models.subject import predict
+from conxp.runs.features import feature_extractor
+from conxp.runs.run import ExplainedBehavior, Run
+
+if TYPE_CHECKING:
+    from pandas import DataFrame
+
+Editor = Callable[[Image.Image, str], Any]
+"""Given a picture and a prompt, returns the edited picture."""
+COLUMNS = (
+    "image",
+    "before",
+    "after",
+    "changed",
+    "after_erasure",
+    "concept",
+    "strength_before",
+    "strength_after",
+)
+
+
+def edit_prompt(cxp: Finding) -> str:
+    """Erasing moves a strength to the average, so an absent concept is added, not removed."""
+    present, absent = (
+        [w for w, s in zip(cxp.words, cxp.signs, strict=True) if s == sign] for sign in (1, -1)
+    )
+    steps = [f"Take out anything that looks like: {', '.join(present)}."] * bool(present)
+    steps += [f"Put in a hint of: {', '.join(absent)}."] * bool(absent)
+    return " ".join(["Edit this picture.", *steps, "Leave the rest of it exactly as it is."])
+
+
+def pixel_edits(
+    run: Run,
+    behavior: ExplainedBehavior,
+    edits: str | os.PathLike[str] | Editor,
+    cxp: Finding,
+    most: int,
+    model: Any = None,
+    preprocess: Any = None,
+) -> DataFrame:
+    subject = run.subject
+    encoder, adapter = feature_extractor(run, model, preprocess)
+    if callable(edits):
+        covered = behavior.rows[holds(run, run.oracles(behavior), behavior.signs, [cxp])[:, 0]][:most]
+        if not len(covered):
+            raise ConxpError(f"{cxp} covers no image of {behavior.name!r}. Choose one of its own CXps.")
+        edited = load_images(
+            [_edited(edits, subject.images, row, edit_prompt(cxp)) for row in covered.tolist()]
+        )
+        originals = dict(zip(edited.names, covered.tolist(), strict=True))
+    else:
+        edited = load_images(edits)
+        originals = _originals(edited, subject.images, behavior)
+        edited = edited.take([row for row, name in enumerate(edited.names) if name in originals])
+    edited, raw = embed(edited, encoder)
+    for name, reason in edited.skipped.items():
+        progress.note(f"Skipped {name}: {reason}.")
+
+    rows, concepts = np.array([originals[name] for name in edited.names]), list(cxp.concepts)
+    features = adapter(torch.tensor(raw)).numpy()
+    before, after = predict(subject.head, subject.features[rows]), predict(subject.head, features)
+    erased = after_erasing(run.oracles(behavior, rows), as_members(cxp, len(behavior.words)))
+    old = run.strengths(behavior, rows)[:, concepts]
+    new = (features - subject.center) @ subject.pulled_back(run.concepts(behavior).vectors[concepts]).T
+    classes = subject.classes
+    return table(
+        "pixel_edits",
+        COLUMNS,
+        (
+            (
+                progress.printable(subject.images.names[row]),
+                classes[was],
+                classes[now],
+                was != now,
+                classes[gone],
+                *rest,
+            )
+            for row, was, now, gone, *strengths in zip(rows, before, after, erased, old, new, strict=True)
+            for rest in zip(cxp.signed_words, *strengths, strict=True)
+        ),
+    )
+
+
+def _edited(editor: Editor, images: ImageSet, row: int, prompt: str) -> Image.Image:
+    if (picture := editor(images.open(row), prompt)) is None:
+        raise ConxpError("The editing function returned None. It must return the edited picture.")
+    return as_picture(picture)
+
+
+def _originals(edited: ImageSet, images: ImageSet, behavior: ExplainedBehavior) -> dict[str, int]:
+    """A copy has its original's path, or the end of it, in any image format."""
+    endings: dict[tuple[str, ...], list[int]] = {}
+    for row in behavior.rows.tolist():
+        parts = _parts(images.names[row])
+        for start in range(len(parts)):
+            endings.setdefault(parts[start:], []).append(row)
+    found = {name: endings[_parts(name)] for name in edited.names if _parts(name) in endings}
+    for name, rows in found.items():
+        if len(rows) > 1:
+            raise ConxpError(
+                f"{name} could be a copy of {images.names[rows[0]]} or of {images.names[rows[1]]}. Keep the "
+                "copies in folders like those of the originals."
+            )
+    if not found:
+        raise ConxpError(
+            f"No file in {edited.root} is named like an image of {behavior.name!r}, such as "
+            f"{images.names[behavior.rows[0]]}. Give each edited copy its original's name."
+        )
+    if len(found) < len(edited):
+        progress.note(f"{len(edited) - len(found):,} of the edited files are not of {behavior.name!r}.")
+    return {name: rows[0] for name, rows in found.items()}
+
+
+def _parts(name: str) -> tuple[str, ...]:
+    return PurePath(name.casefold()).with_suffix("").parts

@@ -1,0 +1,205 @@
+"""One set of concepts for a whole behaviour: the smallest that suffices, and the one that changes the most.
+
+A quick search finds a good set. With a closed form, CP-SAT then improves it or proves it best. Its integer
+rows are rounded so that no true solution is lost, and the oracles recheck whatever it returns.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from conxp.behaviors.subsets import affordable, count_kept, kept_after, score_subsets
+from conxp.engine import masks
+from conxp.engine.oracle import concepts_of
+from conxp.engine.plan import MAX_TABLE, Clock
+from conxp.engine.results import GUARANTEES, Guarantee, Result
+from conxp.engine.table import Table
+from conxp.errors import ConxpError, require_count
+
+if TYPE_CHECKING:
+    from conxp.behaviors.choice import Improved
+    from conxp.deciders.closed_form.family import ClosedForm
+    from conxp.oracles.heads import HeadOracles
+
+UNIT = 1 << 20
+"""A whole margin, as an integer."""
+
+
+@dataclass(frozen=True)
+class ConceptSet:
+    concepts: tuple[int, ...]
+    count: int
+    """The images for which it does its job."""
+    images: int
+    guarantee: Guarantee
+    optimal: bool
+    """It is proved that no other set does better."""
+
+
+def smallest_sufficient(
+    oracles: HeadOracles, share: float = 0.8, time_limit: float | None = 3, results: Sequence[Result] = ()
+) -> ConceptSet:
+    """While these concepts stay, no erasure of the others changes the answer, for `share` of the images.
+
+    With no closed form, every mask is tried up to 16 concepts. Past that, or if `time_limit` is 0, the set is
+    built from the AXps in `results`, and has their guarantee.
+    """
+    if not (isinstance(share, int | float | np.floating) and 0 < share <= 1):
+        raise ConxpError(f"share must be above 0 and at most 1, not {share!r}.")
+    clock, rows = Clock(time_limit), np.arange(len(oracles))
+    needed = math.ceil(share * len(rows) - 1e-9)
+    if (standing := int(kept_after(oracles, rows, np.zeros(oracles.n, bool)).sum())) < needed:
+        raise ConxpError(
+            f"Only {standing:,} of the {len(rows):,} images keep their answer with nothing erased, so no set "
+            f"suffices for {share:.0%} of them. Ask for a smaller share."
+        )
+    if oracles.closed_form is not None:
+        return _sufficient_in_closed_form(oracles.closed_form, needed, clock)
+    if oracles.n <= MAX_TABLE and (time_limit != 0 or not results):
+        return _sufficient_by_table(Table(oracles), needed)
+    return _sufficient_from_axps(results, oracles.n, needed, standing)
+
+
+def _found(
+    members: np.ndarray, count: int, images: int, optimal: bool, guarantee: Guarantee = "proved"
+) -> ConceptSet:
+    return ConceptSet(concepts_of(members), int(count), images, guarantee, bool(optimal))
+
+
+def _sufficient_by_table(table: Table, needed: int) -> ConceptSet:
+    table.fill(np.arange(len(table)))
+    counts = np.zeros(1 << table.n, np.int32)
+    for row in range(len(table)):
+        counts += np.unpackbits(table.safe[row], count=len(counts), bitorder="little")
+    enough = np.flatnonzero(counts >= needed)
+    best = int(enough[np.lexsort((-counts[enough], np.bitwise_count(enough)))[0]])
+    return _found(masks.to_mask(best, table.n), counts[best], len(table), True)
+
+
+def _sufficient_from_axps(results: Sequence[Result], n: int, needed: int, standing: int) -> ConceptSet:
+    """Drops the concept that the fewest images need, while enough still have an AXp within the rest."""
+    if not results:
+        raise ConxpError("With no closed form and over 16 concepts, pass the images' results too.")
+    bits, codes = (np.concatenate([getattr(r.axps, part) for r in results]) for part in ("bits", "codes"))
+    owners = np.repeat(np.arange(len(results)), [len(result.axps) for result in results])
+    kept = np.ones(n, bool)
+    found = _found(kept, standing, len(results), False)
+    while len(bits) and kept.any():
+        starts = np.flatnonzero(np.diff(owners, prepend=-1))
+        lost = masks.unpack(np.bitwise_and.reduceat(bits, starts), n).sum(0)
+        dropped = int(np.where(kept, lost, len(results) + 1).argmin())
+        if (count := len(starts) - lost[dropped]) < needed:
+            break
+        kept[dropped] = False
+        within = ~(bits & masks.pack(~kept[None])).any(1)
+        bits, codes, owners = bits[within], codes[within], owners[within]
+        strongest = np.maximum.reduceat(codes, np.flatnonzero(np.diff(owners, prepend=-1)))
+        found = _found(kept, count, len(results), False, GUARANTEES[strongest.min()])
+    return found
+
+
+def _threats(closed_form: ClosedForm, most: int | None = None) -> tuple[np.ndarray, np.ndarray]:
+    """A row for each image and each rival that erasing `most` concepts might let win: the image's number, and
+    the share of that margin that each concept's erasure takes. Images that are already changed have none.
+    """
+    owners, shares = [], [np.zeros((0, closed_form.n))]
+    for row, margins in enumerate(closed_form.linear.margins):
+        if margins.min() > 0:
+            drops = closed_form.drops(row) / margins[:, None]
+            harm = drops.clip(0) if most is None else -np.sort(-drops.clip(0))[:, :most]
+            shares.append(drops[harm.sum(1) >= 1 - 1e-9])
+            owners += [row] * len(shares[-1])
+    return np.array(owners, int), np.concatenate(shares)
+
+
+def _sufficient_in_closed_form(closed_form: ClosedForm, needed: int, clock: Clock) -> ConceptSet:
+    rows = np.arange(len(closed_form))
+
+    def count(kept: np.ndarray) -> int:
+        return int(closed_form.kept(rows, np.tile(kept, (len(rows), 1))).sum())
+
+    owners, drops = _threats(closed_form)
+    harm, spare = drops.clip(0, 1), count(np.ones(closed_form.n, bool)) - needed
+    kept = next(kept for kept in reversed(_eliminate(owners, harm, spare)) if count(kept) >= needed)
+    optimal = kept.sum() == 0 or (kept.sum() == 1 and count(np.zeros_like(kept)) < needed)
+    if not optimal and clock.remaining:
+        erased, bound = _erase_most(owners, harm, spare, int((~kept).sum()), clock)
+        if erased is not None and count(~erased) >= needed:
+            kept = ~erased
+        optimal = (~kept).sum() >= bound
+    return _found(kept, count(kept), len(rows), optimal)
+
+
+def _eliminate(owners: np.ndarray, harm: np.ndarray, spare: int) -> list[np.ndarray]:
+    """Ever smaller kept sets that lose at most `spare` images. Each step drops the least harmful concept."""
+    steps, used = [np.ones(harm.shape[1], bool)], np.zeros(len(harm))
+    while (kept := np.flatnonzero(steps[-1])).size:
+        if not len(harm):
+            return [*steps, np.zeros_like(steps[-1])]
+        starts = np.flatnonzero(np.diff(owners, prepend=-1))
+        worst = np.maximum.reduceat(used[:, None] + harm[:, kept], starts).clip(max=1)
+        lost = (worst == 1).sum(0)
+        if lost.min() > spare:
+            break
+        best = int(np.where(lost <= spare, (worst * worst).sum(0), np.inf).argmin())
+        steps.append(steps[-1] & (np.arange(len(steps[-1])) != kept[best]))
+        safe = np.repeat(worst[:, best] < 1, np.diff(starts, append=len(owners)))
+        used, spare = (used + harm[:, kept[best]])[safe], spare - lost[best]
+        owners, harm = owners[safe], harm[safe]
+    return steps
+
+
+def _erase_most(owners: np.ndarray, harm: np.ndarray, spare: int, known: int, clock: Clock) -> Improved:
+    from conxp.behaviors.choice import Choice
+
+    choice = Choice(harm.shape[1])
+    lost = {owner: choice.flag() for owner in np.unique(owners).tolist()}
+    for owner, row in zip(owners.tolist(), np.floor(harm * UNIT), strict=True):
+        choice.model.add(choice.dot(row) < UNIT).only_enforce_if(~lost[owner])
+    choice.model.add(sum(lost.values()) <= spare)
+    return choice.improve(choice.members, known, clock)
+
+
+def most_changing(
+    oracles: HeadOracles, k: int = 3, time_limit: float | None = 3, logits: int = 50_000_000
+) -> ConceptSet:
+    """Up to `k` concepts whose erasure, all together, changes the most answers. The count is always exact.
+
+    `logits` bounds the work of the quick search.
+    """
+    require_count("k", k)
+    clock, everything = Clock(time_limit), np.arange(len(oracles))
+    rows = everything[kept_after(oracles, everything, np.zeros(oracles.n, bool))]
+
+    def changed(erased: np.ndarray) -> np.ndarray:
+        return len(rows) - count_kept(oracles, rows, erased)
+
+    sets, counts, exhaustive = score_subsets(changed, oracles.n, k, affordable(oracles, len(rows), logits))
+    best, count = sets[0] & (counts[0] > 0), int(counts[0])
+    optimal = exhaustive or count == len(rows)
+    if not optimal and oracles.closed_form is not None and clock.remaining:
+        erased, bound = _change_most(*_threats(oracles.closed_form, k), k, count, clock)
+        if erased is not None and (actual := int(changed(erased[None])[0])) > count:
+            best, count = erased, actual
+        optimal = count >= bound
+    return _found(best, count, len(oracles), optimal)
+
+
+def _change_most(owners: np.ndarray, drops: np.ndarray, k: int, known: int, clock: Clock) -> Improved:
+    from conxp.behaviors.choice import Choice
+
+    choice = Choice(drops.shape[1])
+    wins: dict[int, list] = {}
+    for owner, row in zip(owners.tolist(), drops, strict=True):
+        scale = UNIT / max(1.0, np.abs(row).max())
+        wins.setdefault(owner, []).append(win := choice.flag())
+        choice.model.add(choice.dot(np.ceil(row * scale)) >= int(scale)).only_enforce_if(win)
+    for flags in wins.values():
+        choice.model.add_at_most_one(flags)
+    choice.model.add(sum(choice.members) <= k)
+    return choice.improve([flag for flags in wins.values() for flag in flags], known, clock)

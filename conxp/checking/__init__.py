@@ -1,0 +1,1 @@
+"""Auditing monotonicity, and proving explanations again by other means."""

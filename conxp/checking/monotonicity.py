@@ -1,0 +1,166 @@
+"""Is an oracle monotone: once an erasure has changed the prediction, can erasing more bring it back?"""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+
+from conxp.deciders.dispatch import closed_form_of, explain_rows
+from conxp.encodings.inequalities import leads, violation
+from conxp.engine.lockstep import Meter
+from conxp.engine.masks import all_masks
+from conxp.engine.oracle import Oracle, Oracles, by_family, require_one_each
+from conxp.engine.plan import MAX_TABLE, Clock, Plan
+from conxp.engine.results import PROVED, Result
+from conxp.errors import require_count
+
+Conclusion = Literal["violated", "monotone", "no violation found", "not checked"]
+STARTS = 4
+"""Known CXps to which each other concept is added in turn."""
+SHORTEST_CXPS = Plan(limit=2 * STARTS)
+CHAIN_MASKS = 4096
+
+
+@dataclass(frozen=True, eq=False)
+class Violation:
+    """Two masks, True = kept. `restored` erases one concept more than `changed`, yet keeps the prediction."""
+
+    changed: np.ndarray
+    restored: np.ndarray
+
+    @property
+    def concept(self) -> int:
+        return int((self.changed ^ self.restored).argmax())
+
+
+@dataclass(frozen=True, eq=False)
+class Monotonicity:
+    findings: tuple[Conclusion, ...]
+    """For each oracle. `violated` and `monotone` are proved."""
+    violations: tuple[Violation | None, ...]
+    blame: tuple[tuple[int, int], ...]
+    """Concepts, with the number of oracles in which erasing each was seen to undo a change. Worst first."""
+
+    def count(self, finding: Conclusion) -> int:
+        return self.findings.count(finding)
+
+    @property
+    def affected(self) -> float:
+        """The share of the oracles that are proved not to be monotone."""
+        return self.count("violated") / max(len(self.findings), 1)
+
+
+def monotonicity(
+    oracles: Oracle | Sequence[Oracle],
+    results: Result | Sequence[Result] | None = None,
+    time_limit: float | None = None,
+    seed: int = 0,
+) -> Monotonicity:
+    """Exact with a closed form or up to 16 concepts, and otherwise a search. `results` give it a start."""
+    require_count("seed", seed, 0)
+    groups = by_family([oracles] if isinstance(oracles, Oracle) else oracles)
+    if results is not None:
+        results = [results] if isinstance(results, Result) else results
+        require_one_each(groups, results)
+    starts: dict[int, Result] = dict(enumerate(results or ()))
+    for family, rows, positions in groups:
+        # True CXps only just flip, so they are the easiest to undo.
+        if (closed_form := closed_form_of(family)) is not None:
+            listed = explain_rows(closed_form, rows, [None] * len(rows), SHORTEST_CXPS, Clock(), "auto")
+            starts.update(zip(positions.tolist(), listed, strict=True))
+    jobs: dict[int, tuple[Meter, int]] = {}
+    clock, rng = Clock(time_limit), np.random.default_rng(seed)
+    for family, rows, positions in groups:
+        meter = Meter(family, clock)
+        jobs.update(zip(positions.tolist(), ((meter, row) for row in rows.tolist()), strict=True))
+    findings: list[Conclusion] = ["not checked"] * len(jobs)
+    violations: list[Violation | None] = [None] * len(jobs)
+    blame: Counter[int] = Counter()
+
+    def record(position: int, changed: np.ndarray, restored: np.ndarray) -> None:
+        findings[position] = "violated" if len(changed) else "no violation found"
+        if len(changed):
+            fewest = changed.sum(1).argmax()
+            violations[position] = Violation(changed[fewest].copy(), restored[fewest].copy())
+            blame.update(set((changed ^ restored).argmax(1).tolist()))
+
+    with clock:
+        for position, (meter, row) in jobs.items():
+            result = starts.get(position)
+            if meter.oracles.is_monotone or (result is not None and _cannot_change(result)):
+                findings[position] = "monotone"
+            elif result is not None and len(result.cxps):
+                record(position, *_beyond(meter, row, ~result.cxps[:STARTS].masks()))
+        for position, (meter, row) in jobs.items():
+            if findings[position] in ("not checked", "no violation found"):
+                changed, restored, exact = _look_closely(meter, row, rng)
+                record(position, changed, restored)
+                if exact and not len(changed):
+                    findings[position] = "monotone"
+    if clock.stopped == "interrupt":
+        raise KeyboardInterrupt
+    worst_first = sorted(blame.items(), key=lambda item: (-item[1], item[0]))
+    return Monotonicity(tuple(findings), tuple(violations), tuple(worst_first))
+
+
+def _cannot_change(result: Result) -> bool:
+    return result.outcome == "unchangeable" and result.axps.codes[0] == PROVED
+
+
+def _beyond(meter: Meter, row: int, starts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The violations that erase one concept more than one of these masks."""
+    owners, concepts = starts.nonzero()
+    further = starts[owners]
+    further[np.arange(len(further)), concepts] = False
+    kept = meter.kept(row, np.vstack([starts, further]))
+    undone = ~kept[owners] & kept[len(starts) :]
+    return starts[owners[undone]], further[undone]
+
+
+def _along(meter: Meter, row: int, chains: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The violations in chains of masks [chains, length, n], each of which erases one more at every step."""
+    kept = meter.kept(row, chains.reshape(-1, chains.shape[2])).reshape(chains.shape[:2])
+    undone = ~kept[:, :-1] & kept[:, 1:]
+    return chains[:, :-1][undone], chains[:, 1:][undone]
+
+
+def _look_closely(meter: Meter, row: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray, bool]:
+    """Violations as two arrays of masks, and whether finding none is a proof."""
+    family, n = meter.oracles, meter.oracles.n
+    if closed_form_of(family) is not None and (answer := _by_solver(meter, row)) is not None:
+        return *answer, True
+    if n <= MAX_TABLE:
+        masks, kept = all_masks(n), meter.kept(row, all_masks(n))
+        changed = np.flatnonzero(~kept)
+        owners, concepts = kept[changed[:, None] & ~(1 << np.arange(n))].nonzero()
+        return masks[changed[owners]], masks[changed[owners] ^ 1 << concepts], True
+    places = rng.random((max(2, CHAIN_MASKS // n), n))
+    if family.graded:  # half of the chains erase first what harms one of the closest rivals
+        margins = meter.ask_row(family.margins, row, ~np.eye(n + 1, n, -1, dtype=bool))
+        harmful = (margins[1:] < margins[0]).T[np.argsort(margins[0])[: len(places) // 2]]
+        places[: len(harmful)] -= harmful
+    return *_along(meter, row, places.argsort(1).argsort(1)[:, None] >= np.arange(n + 1)[:, None]), False
+
+
+def _by_solver(meter: Meter, row: int) -> tuple[np.ndarray, np.ndarray] | None:
+    """None if time ran out, or if the head does not confirm a pair that hangs on the last digit."""
+    family: Oracles = meter.oracles
+    closed_form, n = closed_form_of(family), family.n
+    assert closed_form is not None
+    meter.clock.check()
+    kept, nothing = leads(closed_form, row, closed_form.linear.predictions[row]), np.zeros((0, n), bool)
+    if all((weights <= 0).all() for weights, _ in kept.rows()):  # no erasure helps against a live rival
+        return nothing, nothing
+    from conxp.encodings import cpsat
+
+    optimum = cpsat.minimize(violation(kept), None, meter.clock)
+    if optimum.x is None:
+        return (nothing, nothing) if optimum.finished else None
+    first, second = optimum.x[:n], optimum.x[n:]
+    more = np.vstack([np.zeros(n, bool), np.eye(n, dtype=bool)[second & ~first]])
+    changed, restored = _along(meter, row, ~(first | np.logical_or.accumulate(more))[None])
+    return (changed, restored) if len(changed) else None

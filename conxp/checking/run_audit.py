@@ -1,0 +1,173 @@
+"""Audit a run's behaviours, and put what is found in words."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import asdict, replace
+from typing import Any, get_args
+
+import numpy as np
+
+from conxp import progress
+from conxp.behaviors.coverage import Finding
+from conxp.behaviors.histograms import Histogram
+from conxp.checking.auditing import REFUTED, audit
+from conxp.checking.diagnosis import diagnose
+from conxp.checking.monotonicity import Conclusion, Violation
+from conxp.checking.relaxation import EXPLANATIONS
+from conxp.engine import masks
+from conxp.engine.oracle import concepts_of
+from conxp.engine.results import KINDS, Explanation
+from conxp.errors import require_count
+from conxp.queries.case import Case
+from conxp.runs.run import ExplainedBehavior, Run
+
+MOST_BLAMED = 5
+DIAGNOSIS_SECONDS = 0.2
+
+
+def audit_run(
+    run: Run,
+    erasers: Sequence[str] = (),
+    time_limit: float | None = None,
+    *,
+    top: int | None = 1,
+    seed: int = 0,
+) -> list[dict[str, Any]]:
+    """One entry, as JSON, for each eraser and behaviour.
+
+    erasers: by default the run's own. For another, the images are explained again with the same words.
+    time_limit: seconds for each search of a behaviour's audit.
+    top: every refuted finding is diagnosed on one image, and then so many more refuted explanations of each
+        kind in each behaviour. None is all of them, on every image.
+    """
+    if top is not None:
+        require_count("top", top, 0)
+    variants = [replace(run, settings=replace(run.settings, eraser=name)) for name in dict.fromkeys(erasers)]
+    entries = []
+    with progress.bar("Auditing images", sum(map(len, run.behaviors)) * max(len(variants), 1)) as advance:
+        for variant in variants or [run]:
+            for behavior in run.behaviors:
+                if variant.settings != run.settings:
+                    behavior = variant.explain(behavior, behavior.vocabulary, engine="auto")
+                entries.append(_entry(variant, behavior, time_limit, top, seed))
+                advance(len(behavior))
+    return entries
+
+
+def _entry(
+    run: Run, behavior: ExplainedBehavior, time_limit: float | None, top: int | None, seed: int
+) -> dict[str, Any]:
+    oracles, words = run.oracles(behavior), behavior.words
+    histograms = {kind: behavior.histogram(kind) for kind in KINDS}
+    commonest = {kind: histograms[kind].members(EXPLANATIONS) for kind in KINDS}
+    report = audit(oracles, behavior.results, time_limit, seed, top=commonest)
+
+    def case(place: int) -> Case:
+        return Case(run, int(behavior.rows[place]), words, behavior.signs[place], oracles[place])
+
+    found = report.monotonicity
+    violations = [(place, pair) for place, pair in enumerate(found.violations) if pair is not None]
+    simplest = max(violations, key=lambda item: item[1].changed.sum(), default=None)
+    return {
+        "name": behavior.name,
+        "label": behavior.label,
+        "predicted": behavior.predicted,
+        "eraser": run.settings.eraser,
+        "vocabulary": list(words),
+        "images": len(behavior),
+        "o_a": report.rates["axp"] and asdict(report.rates["axp"]),
+        "o_c": report.rates["cxp"] and asdict(report.rates["cxp"]),
+        "monotonicity": {
+            **{finding.replace(" ", "_"): found.count(finding) for finding in get_args(Conclusion)},
+            "affected": found.affected,
+            "example": simplest and _violation(case(simplest[0]), simplest[1]),
+            "blame": [{"concept": words[j], "images": count} for j, count in found.blame[:MOST_BLAMED]],
+        },
+        "axps": report.counts("axp"),
+        "cxps": report.counts("cxp"),
+        "refuted": [
+            _diagnosis(
+                case(place),
+                behavior.results[place].of(kind)[position],
+                DIAGNOSIS_SECONDS if time_limit is None else min(DIAGNOSIS_SECONDS, time_limit),
+                report.counterexamples.get((place, position)) if kind == "axp" else None,
+            )
+            | {"false_for": false_for, "listed_for": listed_for}
+            for kind in KINDS
+            for place, position, false_for, listed_for in _refuted(
+                histograms[kind], behavior.findings(kind), report.verdicts[kind], top
+            )
+        ],
+    }
+
+
+def _violation(case: Case, pair: Violation) -> dict[str, Any]:
+    erased = concepts_of(~pair.changed)
+    return {
+        "image": case.image,
+        "predicted": case.predicted,
+        "erased": case.signed(erased),
+        "becomes": case.after_erasing(erased),
+        "restored_by": case.signed([pair.concept])[0],
+    }
+
+
+def _refuted(
+    listed: Histogram, findings: Sequence[Finding], verdicts: Sequence[np.ndarray], top: int | None
+) -> list[list[int]]:
+    """The findings first, as those are what people read; then the commonest; then these on other images.
+
+    Each is an image's place, a position in its list, and for how many images the set is false and listed.
+    """
+    false = np.flatnonzero(np.concatenate(verdicts)[listed.entries] == REFUTED)
+    if not len(false):
+        return []
+    by_start = np.argsort(listed.starts)
+    owners = by_start[np.searchsorted(listed.starts[by_start], false, "right") - 1]
+    entries, ranks = listed.entries[false], np.full(len(listed), len(findings))
+    for rank, finding in enumerate(findings):
+        signs = np.zeros(listed.n, np.int8)
+        signs[list(finding.concepts)] = finding.signs
+        same = [
+            (bits == masks.pack(members[None])).all(1)
+            for bits, members in (
+                (listed.bits, np.isin(range(listed.n), finding.concepts)),
+                (listed.positive, signs > 0),
+                (listed.negative, signs < 0),
+            )
+        ]
+        ranks[np.all(same, 0)] = rank
+    order = np.lexsort((entries, owners, ranks[owners]))
+    again = np.diff(owners[order], prepend=-1) == 0
+    shown = int((ranks[owners[order[~again]]] < len(findings)).sum())
+    order = order[np.argsort(again, kind="stable")][: None if top is None else shown + top]
+    entries, sets = entries[order], owners[order]
+    starts = np.cumsum([0, *map(len, verdicts)])
+    places = np.searchsorted(starts, entries, "right") - 1
+    columns = places, entries - starts[places], np.bincount(owners)[sets], listed.counts[sets]
+    return np.transpose(columns).tolist()
+
+
+def _diagnosis(
+    case: Case, explanation: Explanation, seconds: float, known: np.ndarray | None
+) -> dict[str, Any]:
+    found = diagnose(case.oracle, explanation.kind, explanation.concepts, seconds, known=known)
+    counterexample = None
+    if found.counterexample is not None:
+        erased = concepts_of(~found.counterexample)
+        counterexample = {
+            "erased": case.signed(erased),
+            "becomes": case.after_erasing(erased),
+            "least": found.least,
+        }
+    return {
+        "image": case.image,
+        "predicted": case.predicted,
+        "kind": explanation.kind,
+        "concepts": case.signed(explanation.concepts),
+        "fault": found.fault,
+        "counterexample": counterexample,
+        "precision": found.precision and asdict(found.precision),
+        "nearest": case.describe(found.nearest),
+    }

@@ -1,0 +1,1 @@
+"""From a classifier and its images to named concepts among its features."""

@@ -1,0 +1,1 @@
+"""Images from torch and Hugging Face data sets."""

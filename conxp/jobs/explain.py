@@ -1,0 +1,148 @@
+"""The whole job: from a model and its images to the explanations of its behaviours."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import fields, replace
+from typing import Any
+
+import numpy as np
+
+from conxp import cluster
+from conxp import progress as reporting
+from conxp.behaviors.cells import CONFUSIONS, Behavior
+from conxp.concepts.words import read_words
+from conxp.data.classes import find_classes
+from conxp.data.textfiles import Listing, fold
+from conxp.errors import ConxpError, require_count
+from conxp.files import user_path
+from conxp.report.page import write_report
+from conxp.runs.erasure import share_removed
+from conxp.runs.folders import require_writable
+from conxp.runs.new_images import with_new_images
+from conxp.runs.paper import select_images
+from conxp.runs.preparation import Inputs, embed_inputs, prepare_run
+from conxp.runs.run import Interrupted, Rows, Run
+from conxp.runs.settings import Settings
+
+WORDS_USED = "Words used: "
+
+
+def explain_model(
+    model: Any,
+    images: Any,
+    *,
+    label: str | None = None,
+    predicted: str | None = None,
+    correct: bool = False,
+    wrong: bool = False,
+    confusions: int = CONFUSIONS,
+    behaviors: Mapping[str, Rows] | None = None,
+    concepts: Listing | None = None,
+    select: bool = False,
+    from_run: Run | str | os.PathLike[str] | None = None,
+    out: str | os.PathLike[str] | None = None,
+    overwrite: bool = False,
+    report: bool = True,
+    progress: bool = False,
+    client: Any = None,
+    **options: Any,
+) -> Run:
+    """All that `conxp explain` does. Each option is the command's option of that name.
+
+    model: a `torch.nn.Module`, or a name as `--model` takes it. None is zero-shot CLIP.
+    images: a folder, a table of paths and labels, or a torch `Dataset`.
+    behaviors: sets of images to explain by name, as masks or rows, in place of cells of the confusion matrix.
+    from_run: a run whose model, reference set and words explain these new images (`--from`).
+    report: with `out`, write the HTML report there too.
+    client: a Dask `Client`, or a scheduler's address (`--scheduler`), to embed and enumerate on.
+    options: of the model, `weights`, `layer`, `preprocess`, `probe`, `single_label` and `features` (whose
+        head is then `model`); of the data, `reference`, `classes` and `names`; of CLIP, `clip`, `prompts` and
+        `templates`; `device`; and the fields of `Settings`, such as `eraser`, `limit` and `paper`. `top` is
+        10 here, where the command prints 5.
+    """
+    changes = {field.name: options.pop(field.name) for field in fields(Settings) if field.name in options}
+    settings, inputs = Settings.of(**changes), Inputs.of(model, images, **options)
+    require_count("confusions", confusions, 0)
+    if behaviors is not None and (label is not None or predicted is not None or correct or wrong):
+        raise ConxpError(
+            "`behaviors` gives the images itself, so it takes no label, predicted, correct or wrong."
+        )
+    if out is not None:
+        require_writable(user_path(out), overwrite)
+    words = None if concepts is None else read_words(concepts)
+    exact = words is not None and not select and settings.size is None
+
+    def check_classes(spellings: Mapping[str, int], outputs: Sequence[int]) -> None:
+        find_classes(spellings, label, predicted)
+        if words and exact:
+            _require_no_class(words, [name for name, i in spellings.items() if i in outputs or not outputs])
+
+    with reporting.showing(progress), cluster.using(client):
+        if from_run is None:
+            run = prepare_run(embed_inputs(inputs, settings.seed, check_classes), words, exact, settings)
+        elif words is None:
+            run = with_new_images(_loaded(from_run), inputs, changes)
+        else:
+            raise ConxpError("The saved run decides the words, so --from does not take --concepts.")
+        if behaviors is not None:
+            selected = [run.behavior_of(rows, name) for name, rows in behaviors.items()]
+        else:
+            most = len(run.subject.images) if from_run is not None else confusions
+            selected = run.select_behaviors(label, predicted, correct=correct, wrong=wrong, confusions=most)
+        run = explain_behaviors(run, select_images(run, selected) if settings.paper else selected)
+    unsaid = [note for note in run.subject.images.notes if note not in run.subject.about.get("notes", ())]
+    run = _with_note_on_words(replace(run, subject=run.subject.noting(*unsaid)) if unsaid else run)
+    if out is not None:
+        run.save(out, overwrite)
+        if report:
+            write_report(run, folder=out)
+    return run
+
+
+def explain_behaviors(run: Run, behaviors: Sequence[Behavior]) -> Run:
+    explained = []
+    with reporting.bar("Explaining images", sum(map(len, behaviors))) as advance:
+        for behavior in behaviors:
+            try:
+                explained.append(run.explain(behavior))
+            except KeyboardInterrupt as stop:
+                begun = stop.run.behaviors if isinstance(stop, Interrupted) else ()
+                raise Interrupted(replace(run, behaviors=(*explained, *begun))) from None
+            advance(len(behavior))
+    return replace(run, behaviors=tuple(explained))
+
+
+def _loaded(run: Run | str | os.PathLike[str]) -> Run:
+    from conxp.runs.storage import load_run
+
+    return run if isinstance(run, Run) else load_run(run)
+
+
+def _require_no_class(words: Sequence[str], classes: Sequence[str]) -> None:
+    names = set(map(fold, classes))
+    if same := [word for word in words if fold(word) in names]:
+        raise ConxpError(
+            f"The concept {same[0]!r} is also a class, and a class cannot explain itself. Remove it, or pass "
+            "--select, which leaves out such words."
+        )
+
+
+def _with_note_on_words(run: Run) -> Run:
+    """How well the features express the words that were used, and how much of each SpLiCE removes."""
+    if run.quality is None or not run.behaviors:
+        return run
+    largest = max(run.behaviors, key=lambda behavior: len(behavior.words))
+    quality, removed = (
+        run.quality[largest.vocabulary],
+        share_removed(run.subject, run.concepts(largest), run.settings),
+    )
+    note = (
+        f"{WORDS_USED}median R² {np.median(quality):.2f}, lowest {quality.min():.2f} "
+        f"({largest.words[quality.argmin()]})."
+    )
+    if removed is not None:
+        note += f" Erasing one removes {np.median(removed):.0%} of it (lowest {removed.min():.0%})."
+    earlier = [line for line in run.subject.about.get("notes", ()) if not line.startswith(WORDS_USED)]
+    return replace(run, subject=replace(run.subject, about={**run.subject.about, "notes": [*earlier, note]}))

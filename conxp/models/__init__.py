@@ -1,0 +1,1 @@
+"""Loading, cutting and running classifiers."""

@@ -1,0 +1,1 @@
+"""A model, its weights and its preprocessing, from wherever they are kept."""

@@ -1,0 +1,228 @@
+"""A user's own classifier as a subject: its features, its head, and the map from those features to CLIP."""
+
+from __future__ import annotations
+
+import copy
+import os
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import nn
+
+from conxp import progress
+from conxp.data.classes import Names
+from conxp.data.images import ImageSet
+from conxp.data.textfiles import Listing, read_list
+from conxp.engine.oracle import to_numpy
+from conxp.errors import ConxpError
+from conxp.files import user_path
+from conxp.models.embedding import embed
+from conxp.models.encoders import Encoder, Preprocess
+from conxp.models.heads import last_steps, linear_head, plain_head, two_sided
+from conxp.models.inputs import choose_preprocessing, sample_batch
+from conxp.models.loading.libraries import Model, load_model
+from conxp.models.outputs import Outputs, match_outputs, settle_order
+from conxp.models.probe import fit_probe
+from conxp.models.splitting import split
+from conxp.models.subject import Subject, predict
+from conxp.oracles.logits import Head, as_affine, in_float64
+
+SIGMOID = "The model ends in a sigmoid, as a multi-label classifier does"
+
+
+@dataclass(frozen=True, eq=False)
+class Source:
+    """How the user names a classifier. These are options of `explain_model`."""
+
+    model: Any
+    weights: str | os.PathLike[str] | None = None
+    layer: str | None = None
+    preprocess: Preprocess | str | None = None
+    probe: bool = False
+    features: Any = None
+    """The images' features, if the user has them already. `model` is then the head."""
+    single_label: bool = False
+    """The highest output is the answer, though the model looks multi-label."""
+
+    @property
+    def is_zero_shot(self) -> bool:
+        """open_clip's names hold a slash and, unlike a library's prefix or a function, no colon before it."""
+        if not isinstance(self.model, str):
+            return self.model is None and self.features is None
+        prefix = self.model.partition(":")[0]
+        looks_like_clip = prefix in ("clip", "hf-hub", "local-dir") or "/" in prefix
+        return looks_like_clip and not prefix.endswith(".py") and not os.path.exists(self.model)
+
+    @property
+    def own_options(self) -> list[str]:
+        """The options given that only a model of the user's own can take."""
+        return [name for name in ("weights", "layer", "probe") if getattr(self, name)]
+
+
+@dataclass(frozen=True, eq=False)
+class Classifier:
+    """A model cut in two and matched to the data's classes, before any image is embedded."""
+
+    encoder: Encoder | None
+    """None where the user gave the features."""
+    head: Head | None
+    """None until the probe is fitted."""
+    matched: Outputs
+    classes: tuple[str, ...]
+    about: dict[str, Any]
+    names: Names | None = None
+
+
+def open_classifier(
+    source: Source, images: ImageSet, classes: Listing | None = None, names: Names | None = None
+) -> Classifier:
+    given = () if classes is None else read_list(classes, phrases=True, distinct=False)
+    if source.features is None:
+        model, encoder, head, about = open_model(source, images)
+        width = about["features"]
+    else:
+        model, encoder, width = None, None, _features(source, len(images)).shape[1]
+        head = None if source.probe else _float64_head(source.model, width)
+        about = {"model": "a head on the features given", "preprocessing": "", "features": width}
+
+    if head is None:
+        if given:
+            raise ConxpError("A probe's classes are those of the images, so it takes no --classes.")
+        matched = Outputs(images.classes, tuple(range(len(images.classes))), "")
+    else:
+        count = head(torch.zeros(2, width, dtype=torch.float64)).reshape(2, -1).shape[1]
+        if not source.single_label:
+            _refuse_multi_label(model.multi_label if model else SIGMOID * _drops_sigmoid(source.model))
+        known = (model.classes, model.imagenet) if model else ((), False)
+        matched = match_outputs(count, images.classes, given, *known)
+    return Classifier(encoder, head, matched, matched.shown(images.classes, names), about, names)
+
+
+def open_model(source: Source, images: ImageSet) -> tuple[Model, Encoder, Head | None, dict[str, Any]]:
+    """The model, its two halves, and what a saved run needs in order to find them again."""
+    model = load_model(source.model, source.weights, needs_head=not source.probe)
+    preprocess = choose_preprocessing(model, images, source.preprocess)
+    sample = sample_batch(images, preprocess)
+    halves = split(
+        model.module,
+        sample,
+        preprocess,
+        model.name,
+        source.layer,
+        needs_head=not source.probe,
+        classes=len(images.classes),
+    )
+    model = replace(model, multi_label=SIGMOID) if halves.sigmoid else model
+    weights = source.weights and os.path.abspath(user_path(source.weights))
+    title = model.name + (f" with the weights in {Path(weights).name}" if weights else "")
+    about = {
+        "model": title + ", under a linear probe" * source.probe,
+        "fingerprint": halves.encoder.fingerprint,
+        "preprocessing": halves.encoder.preprocessing or "none: the data set's tensors as they are",
+        "features": halves.width,
+        "notes": list(model.notes),
+        "source": {
+            "model": source.model if isinstance(source.model, str) else None,
+            "weights": weights,
+            "layer": source.layer,
+            "preprocess": source.preprocess if isinstance(source.preprocess, str) else None,
+            "probe": source.probe,
+        },
+    }
+    progress.note("\n".join([f"Preprocessing: {about['preprocessing']}", *model.notes]))
+    return model, halves.encoder, halves.head, about
+
+
+def classify(
+    classifier: Classifier, source: Source, images: ImageSet, seed: int = 0, device: str | None = None
+) -> Subject:
+    """The subject, still without its map to CLIP. Its accuracy is shown at once, in case of a mismatch."""
+    if classifier.encoder:
+        images, features = embed(images, classifier.encoder, device=device)
+    else:
+        features = _features(source, len(images))
+    head, about = classifier.head, classifier.about
+    notes = [f"Preprocessing: {about['preprocessing']}"] * bool(about["preprocessing"])
+    notes += about.get("notes", ())
+    if head is None:
+        head, unseen = fit_probe(images, features, seed)
+        splits = np.where(unseen & images.held_out, "test", "train")
+        images = replace(images, splits=tuple(splits.tolist()))
+        notes.append("The behaviours and the accuracy come from images that the probe was not fitted on.")
+    else:
+        if not source.single_label and _hides_sigmoid(head, features):
+            _refuse_multi_label(
+                "The model's outputs lie between 0 and 1 but do not sum to 1, as a sigmoid's do"
+            )
+
+    predictions = predict(head, features)
+    matched = settle_order(classifier.matched, images.labels, predictions)
+    classes = matched.shown(images.classes, classifier.names)
+    notes += [f"Outputs: {len(classes):,}, named by {matched.source}."] * bool(matched.source)
+    about = about | {"notes": notes}
+    subject = Subject(images, features, head, classes, matched.of_class, predictions, about=about)
+    right, judged = subject.accuracy
+    if judged:
+        progress.note(f"Accuracy: {right / judged:.1%} on {judged:,} images")
+    return subject
+
+
+def _refuse_multi_label(evidence: str) -> None:
+    if evidence:
+        raise ConxpError(
+            f"{evidence}, and conxp explains a choice of one class. If each image has one class and the "
+            "highest output is the model's answer, pass --single-label."
+        )
+
+
+def _drops_sigmoid(head: Any) -> bool:
+    before, last = last_steps(head)
+    return isinstance(last, nn.Sigmoid) and getattr(before, "out_features", None) != 1
+
+
+def _hides_sigmoid(head: Head, features: np.ndarray) -> bool:
+    """A head that is code can be judged only by what it gives for the images."""
+    if isinstance(last_steps(head)[1], nn.Linear):
+        return False
+    with torch.no_grad():
+        scores = head(torch.tensor(features[:: len(features) // 500 + 1]).double())
+    return bool(((scores >= 0) & (scores <= 1)).all() and (scores.sum(1) - 1).abs().max() > 0.01)
+
+
+def _features(source: Source, count: int) -> np.ndarray:
+    if source.weights or source.layer or source.preprocess:
+        raise ConxpError("With features there is no encoder, so weights, layer and preprocess do not apply.")
+    given = source.features
+    try:
+        features = np.array(to_numpy(given.float()) if torch.is_tensor(given) else given, np.float32)
+    except (TypeError, ValueError, RuntimeError) as error:
+        raise ConxpError(
+            f"features must be a table of numbers, with a row for each image: {error}"
+        ) from error
+    if features.ndim != 2 or len(features) != count:
+        raise ConxpError(
+            f"features must hold one row for each of the {count:,} readable images, in their order, but "
+            f"has the shape {list(features.shape)}."
+        )
+    if not (finite := np.isfinite(features).all(1)).all():
+        raise ConxpError(f"Row {finite.argmin()} of features holds NaN or infinity.")
+    return features
+
+
+def _float64_head(head: Any, width: int) -> Head:
+    if not callable(head):
+        raise ConxpError("With features, the model is their head: a module or a function that gives logits.")
+    sample = torch.zeros(2, width, dtype=torch.float64)
+    if not isinstance(head, torch.nn.Module):
+        return in_float64(head, sample)
+    plain = two_sided(plain_head(copy.deepcopy(head).cpu().double().requires_grad_(False)))
+    if affine := as_affine(plain, sample):
+        return linear_head(*affine)
+    checked = in_float64(plain, sample)
+    checked(sample)
+    # Torch's own layers stay in view, so that a ReLU head is proved and saved like that of a whole model.
+    visible = all(type(layer).__module__.startswith("torch.nn.") for layer in plain.modules())
+    return plain if visible else checked

@@ -1,0 +1,111 @@
+"""What is explained: a classifier on a set of images, reduced to features, a head and a map to CLIP."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import torch
+
+from conxp.data.images import UNLABELLED, ImageSet
+from conxp.errors import ConxpError
+from conxp.oracles.logits import Head
+
+ROWS_PER_STEP = 8192
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Subject:
+    """Zero-shot CLIP is the case where the features are CLIP's unit embeddings and `to_clip` is None."""
+
+    images: ImageSet
+    features: np.ndarray
+    """float32[N, d], where erasure takes place."""
+    head: Head
+    """From features to logits."""
+    classes: tuple[str, ...]
+    """The name of each of the head's outputs."""
+    outputs: tuple[int, ...]
+    """The output that stands for each of `images.classes`."""
+    predictions: np.ndarray
+    """int64[N], into `classes`."""
+    to_clip: np.ndarray | None = None
+    """float64[CLIP's d, d]: the linear part of the map from features to CLIP's space."""
+    extra_reference: np.ndarray | None = None
+    """float32[M, d]: the features of further images that belong to the reference set alone."""
+    about: Mapping[str, Any] = field(default_factory=dict)
+    """For the manifest, as JSON: at least `model`, `clip` and `preprocessing`."""
+    clip_center: np.ndarray | None = None
+    """float64[CLIP's d]: where the map to CLIP takes `center`."""
+    centered: bool = False
+    """The features are centred already, as the paper's are."""
+    outside_reference: bool = False
+    """The images are new ones, and the reference set is `extra_reference` alone."""
+    clip_embeddings: np.ndarray | None = None
+    """float16[len(reference()), CLIP's d]: what `to_clip` was fitted to, so that images can be held out."""
+    device: str | None = None
+    """Where its oracles run. It is not saved, and None is the best that there is."""
+
+    def noting(self, *notes: str, **facts: Any) -> Subject:
+        """With more lines for the user to read, and more facts for the manifest."""
+        return replace(self, about={**self.about, **facts, "notes": [*self.about.get("notes", ()), *notes]})
+
+    @cached_property
+    def labels(self) -> np.ndarray:
+        """int64[N], into `classes`, or UNLABELLED."""
+        return np.array([*self.outputs, UNLABELLED], np.int64)[self.images.labels]
+
+    @property
+    def spellings(self) -> dict[str, int]:
+        """Each class under its name and under its name in the data."""
+        named = {name: index for index, name in enumerate(self.classes)}
+        return dict(zip(self.images.classes, self.outputs, strict=True)) | named
+
+    @property
+    def classes_in_data(self) -> np.ndarray:
+        """Into `classes`: those of the images, or for unlabelled ones, those predicted."""
+        return np.unique(self.outputs or self.predictions)
+
+    @property
+    def judged(self) -> np.ndarray:
+        """bool[N]: the labelled held-out images."""
+        return self.images.held_out & (self.labels != UNLABELLED)
+
+    @property
+    def accuracy(self) -> tuple[int, int]:
+        """Of the judged images, how many are classified correctly, and how many there are."""
+        judged = self.judged
+        return int((self.labels == self.predictions)[judged].sum()), int(judged.sum())
+
+    def reference(self, rows: np.ndarray | Sequence[int] | None = None) -> np.ndarray:
+        """The reference set's features; with `rows`, leaving out the run's other images."""
+        if self.outside_reference and self.extra_reference is not None:
+            return self.extra_reference
+        own = self.features if rows is None else self.features[np.asarray(rows)]
+        return own if self.extra_reference is None else np.concatenate([own, self.extra_reference])
+
+    @cached_property
+    def center(self) -> np.ndarray:
+        """float64[d]: where every concept has strength 0."""
+        if self.centered:
+            return np.zeros(self.features.shape[1])
+        return self.reference().mean(0, dtype=np.float64)
+
+    def pulled_back(self, vectors: np.ndarray) -> np.ndarray:
+        """Vectors [n, CLIP's d] as vectors [n, d] that read the same strengths from the centred features."""
+        return vectors if self.to_clip is None else vectors @ self.to_clip
+
+    def __repr__(self) -> str:
+        return f"<{self.about.get('model', 'a classifier')} on {len(self.images):,} images>"
+
+
+def predict(head: Head, features: np.ndarray) -> np.ndarray:
+    """For a head that takes float64."""
+    if not np.isfinite(features).all():
+        raise ConxpError("The features hold NaN or infinite values. Check the model's weights.")
+    with torch.no_grad():
+        steps = torch.tensor(features).split(ROWS_PER_STEP)
+        return torch.cat([head(step.double()).argmax(1) for step in steps]).numpy()

@@ -1,0 +1,1 @@
+"""A run: its settings, how it is prepared, and its folder."""

@@ -1,0 +1,213 @@
+"""From a model and its images to a run that is ready to explain: its subject, pool and order of words."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from conxp import progress
+from conxp.concepts import alignment
+from conxp.concepts.words import read_templates, unit
+from conxp.data.classes import Names
+from conxp.data.images import ImageSet
+from conxp.data.sources import load_images
+from conxp.data.textfiles import Listing
+from conxp.errors import ConxpError
+from conxp.models.clip import DEFAULT_CLIP, Clip, load_clip
+from conxp.models.embedding import embed
+from conxp.models.encoders import Encoder
+from conxp.models.own_model import Source, classify, open_classifier
+from conxp.models.subject import Subject
+from conxp.models.zero_shot import zero_shot, zero_shot_classes
+from conxp.oracles.devices import encoding_device
+from conxp.runs import paper
+from conxp.runs.run import Run
+from conxp.runs.selection import WITHOUT_CLOSED_FORM, Pool, build_pool, order_pool
+from conxp.runs.settings import Settings
+from conxp.wording import abridged
+
+MOST_NAMED = 10
+
+ClassCheck = Callable[[Mapping[str, int], Sequence[int]], None]
+"""Given every spelling of every class, and the outputs that the data has, before any image is embedded."""
+
+
+@dataclass(frozen=True, eq=False)
+class Inputs:
+    """What is to be explained. These are options of `explain_model`."""
+
+    source: Source
+    images: Any
+    reference: Any = None
+    classes: Listing | None = None
+    names: Names | None = None
+    prompts: Listing | None = None
+    templates: Listing | None = None
+    clip: str = DEFAULT_CLIP
+    device: str | None = None
+
+    @classmethod
+    def of(cls, model: Any, images: Any, **options: Any) -> Inputs:
+        """From the flat options of the public functions."""
+        of_source = {name: options.pop(name) for name in Source.__annotations__ if name in options}
+        if unknown := sorted(set(options) - set(cls.__annotations__)):
+            raise ConxpError(f"There is no option {unknown[0]!r}.")
+        source = Source(model, **of_source)
+        if source.is_zero_shot and model not in (None, "clip"):
+            options["clip"] = model.removeprefix("clip:")
+        return cls(source, images, **options)
+
+    def require_consistent(self) -> None:
+        source = self.source
+        if source.is_zero_shot:
+            if given := source.own_options:
+                raise ConxpError(f"--{given[0]} needs a model of your own, such as --model timm:resnet18.")
+        elif self.prompts is not None:
+            raise ConxpError("--prompts are the captions of zero-shot CLIP's classes. This model needs none.")
+        elif source.features is not None and self.reference is not None:
+            raise ConxpError("With features, add reference images to the images themselves, with no label.")
+
+
+@dataclass(frozen=True, eq=False)
+class Embedded:
+    """A subject in its own feature space, with what CLIP makes of its reference set."""
+
+    subject: Subject
+    clip: Clip
+    templates: list[str]
+    clip_embeddings: np.ndarray
+    """Unit rows, one for each of `subject.reference()`."""
+    to_clip: alignment.Ridge | None = None
+    """None for zero-shot CLIP."""
+
+
+def embed_inputs(inputs: Inputs, seed: int = 0, check: ClassCheck | None = None) -> Embedded:
+    inputs.require_consistent()
+    encoding_device(inputs.device)
+    templates, prompts = read_templates(inputs.templates), read_templates(inputs.prompts)
+    source, images, device = inputs.source, load_images(inputs.images), inputs.device
+    extra = None if inputs.reference is None else _not_among(load_images(inputs.reference), images)
+    classifier = (
+        None if source.is_zero_shot else open_classifier(source, images, inputs.classes, inputs.names)
+    )
+    if classifier:
+        classes, outputs = classifier.classes, classifier.matched.of_class
+    else:
+        classes, outputs = zero_shot_classes(images, inputs.classes, inputs.names)
+    if check:
+        check(
+            dict(zip(images.classes, outputs, strict=True)) | {n: i for i, n in enumerate(classes)}, outputs
+        )
+    _require_enough(images, extra, mapped=classifier is not None)
+
+    clip = replace(load_clip(inputs.clip), device=device)
+    if classifier is None:
+        clip = clip.preprocessed(source.preprocess, images)
+        subject = zero_shot(images, clip, classes, outputs, prompts, device)
+        if isinstance(source.preprocess, str):
+            subject = subject.noting(f"Preprocessing: {clip.preprocessing}", preprocess=source.preprocess)
+        if extra:
+            more = unit(embed(extra, clip.encoder, device=device).vectors).astype(np.float32)
+            subject = replace(subject, extra_reference=more)
+        embeddings, to_clip = subject.reference(), None
+    else:
+        subject = classify(classifier, source, images, seed, device)
+        subject, embeddings = _beside_clip(subject, classifier.encoder, extra, clip, device)
+        to_clip = alignment.align(subject.reference(), embeddings)
+        subject = replace(subject, to_clip=to_clip.matrix, clip_center=to_clip.target_mean)
+        subject = replace(subject, clip_embeddings=embeddings.astype(np.float16))
+    report_files(subject.images)
+    _require_enough(subject.images, extra, mapped=False)
+    subject = replace(subject, device=device).noting(clip=clip.name, templates=templates)
+    return Embedded(subject, clip, templates, embeddings, to_clip)
+
+
+def _not_among(extra: ImageSet, images: ImageSet) -> ImageSet | None:
+    known = set(images.keys)
+    rows = [row for row, key in enumerate(extra.keys) if key not in known]
+    return extra.take(rows) if rows else None
+
+
+def _beside_clip(
+    subject: Subject, encoder: Encoder | None, extra: ImageSet | None, clip: Clip, device: str | None
+) -> tuple[Subject, np.ndarray]:
+    """The subject with its further reference images, and CLIP's unit embeddings of the reference set."""
+    readable, embeddings = embed(subject.images, clip.encoder, device=device)
+    if len(readable) < len(subject.images):  # with given features, nothing has read the files before
+        rows = np.isin(subject.images.names, readable.names)
+        features, predictions = subject.features[rows], subject.predictions[rows]
+        subject = replace(subject, images=readable, features=features, predictions=predictions)
+    if extra and encoder:
+        if extra.root and encoder.load()[1] is None:
+            raise ConxpError(
+                "The model takes the data set's tensors as they are, and the reference images are files. "
+                "Give `preprocess`, which turns a picture into such a tensor."
+            )
+        extra, more = embed(extra, clip.encoder, device=device)
+        report_files(extra)
+        subject = replace(subject, extra_reference=embed(extra, encoder, device=device).vectors)
+        embeddings = np.concatenate([embeddings, more])
+    return subject, unit(embeddings)
+
+
+def prepare_run(embedded: Embedded, words: Sequence[str] | None, exact: bool, settings: Settings) -> Run:
+    """A run with no behaviours yet. `words` are the pool, by default the one that ships."""
+    subject, to_clip = embedded.subject, embedded.to_clip
+    pool = build_pool(subject, embedded.clip, words, embedded.templates, exact)
+    if settings.paper:
+        subject, to_clip = paper.as_in_paper(embedded, settings.map_back)
+        pool = paper.pruned_as_in_paper(pool, subject, embedded.clip, embedded.templates)
+        if settings.size is None and not exact:
+            size = min(paper.vocabulary_size(subject), int(np.count_nonzero(pool.weights)))
+            settings = replace(settings, size=max(size, 1))
+    quality = None
+    if to_clip is not None:
+        quality = to_clip.quality_along(pool.concepts.vectors)
+        subject = subject.noting(
+            f"Map to CLIP: held-out R² {to_clip.quality:.2f}; the features express "
+            f"{np.count_nonzero(quality >= alignment.EXPRESSIBLE):,} of the {len(quality):,} words.",
+            map_quality=to_clip.quality,
+        )
+        if not settings.paper:
+            subject, pool = _expressible(subject, pool, quality)
+    return Run(subject, pool, order_pool(subject, pool, settings), settings, quality=quality)
+
+
+def _expressible(subject: Subject, pool: Pool, quality: np.ndarray) -> tuple[Subject, Pool]:
+    """Words that the features cannot express are never selected. Those that the user insists on are named."""
+    good = quality >= alignment.EXPRESSIBLE
+    if good.sum() < (1 if pool.exact else min(WITHOUT_CLOSED_FORM, len(good) / 4)):
+        raise ConxpError(
+            f"From these images, the model's features predict only {good.sum()} of the {len(good):,} words "
+            f"(held-out R² of {alignment.EXPRESSIBLE} or more), too few to explain it. {alignment.REMEDY}"
+        )
+    if pool.exact and (poor := [pool.concepts.words[j] for j in np.flatnonzero(~good)]):
+        subject = subject.noting(
+            f"The features hardly express these words, so do not rely on them: {abridged(poor)}."
+        )
+    return subject, replace(pool, weights=pool.weights * good)
+
+
+def _require_enough(images: ImageSet, extra: ImageSet | None, mapped: bool) -> None:
+    count = len({*images.keys, *(extra.keys if extra else ())})
+    if count < 2:
+        raise ConxpError(
+            "A concept's strength is measured against the other images, and there is only one. Give a folder "
+            "of images, or explain this one against a saved run with --from RUN."
+        )
+    if mapped:
+        alignment.require_enough_images(count)
+
+
+def report_files(images: ImageSet) -> None:
+    problems = {
+        "Files skipped": [f"{name}: {reason}" for name, reason in images.skipped.items()],
+        "Identical images with different labels": [" = ".join(names[:4]) for names in images.conflicts()],
+    }
+    for title, lines in problems.items():
+        if lines:
+            more = [f"and {len(lines) - MOST_NAMED:,} more, listed by --json"] * (len(lines) > MOST_NAMED)
+            progress.note("\n  ".join([f"{title}: {len(lines):,}", *lines[:MOST_NAMED], *more]))

@@ -1,0 +1,214 @@
+"""A run: everything that was explained, with all it takes to ask further questions without the model."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from conxp import cluster
+from conxp.behaviors.cells import Behavior, behavior_of, select_behaviors
+from conxp.behaviors.coverage import Finding, top_findings
+from conxp.behaviors.histograms import Histogram, histogram
+from conxp.concepts.words import Concepts
+from conxp.data.classes import find_class, find_classes
+from conxp.engine.plan import Clock
+from conxp.engine.results import KINDS, Kind, Result
+from conxp.errors import ConxpError
+from conxp.models.subject import Subject
+from conxp.progress import note
+from conxp.runs import erasure
+from conxp.runs.selection import Pool, choose_vocabulary, order_pool
+from conxp.runs.settings import Settings
+from conxp.wording import KIND_NAMES
+
+if TYPE_CHECKING:
+    from conxp.oracles.heads import HeadOracles
+
+Rows = np.ndarray | Sequence[int]
+LEAST_RANKING_SECONDS = 2
+"""For each kind, after Ctrl-C or under a shorter time limit, so that there is something to show."""
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class ExplainedBehavior(Behavior):
+    vocabulary: np.ndarray
+    """int64[n], into the run's pool. Explanations number their concepts by place in it."""
+    words: tuple[str, ...]
+    results: Sequence[Result]
+    """One for each of `rows`."""
+    signs: np.ndarray
+    """int8[len(rows), n]: the sign of each concept's strength."""
+    axps: tuple[Finding, ...]
+    cxps: tuple[Finding, ...]
+    """The top ones by coverage."""
+    survivors: int
+    """The images that keep their answer when every concept is erased."""
+
+    def findings(self, kind: Kind) -> tuple[Finding, ...]:
+        return self.axps if kind == "axp" else self.cxps
+
+    def histogram(self, kind: Kind) -> Histogram:
+        return histogram(self.results, self.signs, kind)
+
+    @property
+    def explained(self) -> int:
+        """The images that have a non-empty explanation."""
+        return sum(result.outcome == "explained" for result in self.results)
+
+    def median_shortest(self, kind: Kind) -> float | None:
+        """The length of each explained image's shortest explanation, at the median."""
+        firsts = [r.of(kind).bits[0] for r in self.results if r.outcome == "explained" and r.of(kind)]
+        return float(np.median(np.bitwise_count(np.array(firsts)).sum(1))) if firsts else None
+
+    def _repr_html_(self) -> str:
+        from conxp.runs.tables import notebook_table
+
+        return notebook_table(self)
+
+    def __repr__(self) -> str:
+        return (
+            f"<{self.name}: {self.explained:,} of {len(self):,} images explained in {len(self.words)} words>"
+        )
+
+
+class Interrupted(KeyboardInterrupt):
+    """Ctrl-C during enumeration. `run` holds what had been found."""
+
+    def __init__(self, run: Run) -> None:
+        self.run = run
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Run:
+    subject: Subject
+    pool: Pool
+    order: np.ndarray
+    """The pool's best words, best first. Each behaviour's vocabulary is cut from it."""
+    settings: Settings
+    behaviors: tuple[ExplainedBehavior, ...] = ()
+    quality: np.ndarray | None = None
+    """float64[P]: how well the features predict each word's strength in CLIP (held-out R²). None for CLIP."""
+
+    def behavior(self, label: str | None = None, predicted: str | None = None) -> ExplainedBehavior:
+        """The one with this label and prediction. A label alone means its correctly classified images."""
+        subject = self.subject
+        wanted = [
+            n and subject.classes[find_class(n, subject.spellings)] for n in (label, predicted or label)
+        ]
+        for behavior in self.behaviors:
+            if [behavior.label, behavior.predicted] == wanted:
+                return behavior
+        raise ConxpError(f"The run has no such behaviour, only: {'; '.join(b.name for b in self.behaviors)}.")
+
+    def concepts(self, behavior: ExplainedBehavior) -> Concepts:
+        """Its vocabulary, with the vectors in CLIP's space."""
+        return self.pool.concepts.take(behavior.vocabulary)
+
+    def oracles(self, behavior: ExplainedBehavior, rows: Rows | None = None) -> HeadOracles:
+        """Under the behaviour's vocabulary, for its own images or for any rows of the run."""
+        rows = behavior.rows if rows is None else np.asarray(rows)
+        return erasure.build_oracles(self.subject, self.concepts(behavior), rows, self.settings)
+
+    def strengths(self, behavior: ExplainedBehavior, rows: Rows | None = None) -> np.ndarray:
+        """float64[len(rows), n], likewise."""
+        rows = behavior.rows if rows is None else np.asarray(rows)
+        return erasure.strengths(self.subject, self.concepts(behavior), rows)
+
+    def signs(self, behavior: ExplainedBehavior, rows: Rows | None = None) -> np.ndarray:
+        return np.sign(self.strengths(behavior, rows)).astype(np.int8)
+
+    def behavior_of(self, rows: Rows | Behavior, name: str | None = None) -> Behavior:
+        """Any images of the run as a behaviour, from their rows or from a mask."""
+        if isinstance(rows, Behavior):
+            return rows
+        return behavior_of(rows, self.subject.labels, self.subject.predictions, self.subject.classes, name)
+
+    def select_behaviors(
+        self, label: str | None = None, predicted: str | None = None, **filters: Any
+    ) -> list[Behavior]:
+        """Cells of the confusion matrix, by the classes' names. They are not explained yet."""
+        subject = self.subject
+        wanted = find_classes(subject.spellings, label, predicted)
+        images = subject.labels, subject.predictions, subject.classes, subject.images.held_out
+        return select_behaviors(*images, label=wanted[0], predicted=wanted[1], **filters)
+
+    def select_vocabulary(self, behavior: Rows | Behavior, reference: Rows | None = None) -> np.ndarray:
+        """Indices into the pool. With `reference`, only those rows of the run have a say in the ordering."""
+        order = self.order
+        if reference is not None:
+            order = order_pool(self.subject, self.pool, self.settings, reference)
+        return choose_vocabulary(self.subject, self.pool, order, self.behavior_of(behavior), self.settings)
+
+    def explain(
+        self, behavior: Rows | Behavior, vocabulary: np.ndarray | None = None, **changes: Any
+    ) -> ExplainedBehavior:
+        """Explains any images of the run, leaving the run as it is. `changes` override its settings."""
+        from conxp.deciders import explain_all
+
+        subject, behavior = self.subject, self.behavior_of(behavior)
+        settings = replace(self.settings, **changes)
+        if vocabulary is None:
+            vocabulary = choose_vocabulary(subject, self.pool, self.order, behavior, settings)
+        concepts = self.pool.concepts.take(vocabulary)
+        oracles = erasure.build_oracles(subject, concepts, behavior.rows, settings)
+        results = explain_all(oracles, **settings.enumeration, client=cluster.current())
+        signs = erasure.signs(subject, concepts, behavior.rows)
+        interrupted, findings = any(result.stopped == "interrupt" for result in results), {}
+        for kind in KINDS:
+            seconds = 0 if interrupted else settings.time_limit
+            clock = Clock(None if seconds is None else max(seconds, LEAST_RANKING_SECONDS))
+            findings[kind] = top_findings(
+                oracles,
+                results,
+                signs,
+                kind,
+                words=concepts.words,
+                classes=subject.classes,
+                labels=subject.labels[behavior.rows],
+                top=settings.top,
+                assume_monotone=settings.assume_monotone,
+                clock=clock,
+            )
+            interrupted |= clock.stopped == "interrupt"
+            if clock.stopped:
+                note(f"{behavior.name}: ranking stopped early, so other {KIND_NAMES[kind]}s may cover more.")
+        nothing_kept = np.zeros((1, len(concepts)), bool)
+        explained = ExplainedBehavior(
+            behavior.name,
+            behavior.rows,
+            behavior.label,
+            behavior.predicted,
+            vocabulary=np.asarray(vocabulary, np.int64),
+            words=concepts.words,
+            results=results,
+            signs=signs,
+            axps=findings["axp"],
+            cxps=findings["cxp"],
+            survivors=int(oracles.kept_grid(np.arange(len(behavior)), nothing_kept).sum()),
+        )
+        if interrupted:
+            raise Interrupted(replace(self, behaviors=(explained,)))
+        return explained
+
+    def save(self, folder: str | os.PathLike[str], overwrite: bool = False) -> None:
+        from conxp.runs.storage import save_run
+
+        save_run(self, folder, overwrite)
+
+    def summary(self) -> dict[str, Any]:
+        """What `--json` prints."""
+        from conxp.runs.summary import summarize
+
+        return summarize(self)
+
+    def _repr_html_(self) -> str:
+        from conxp.report.page import report_html
+
+        return report_html(self, framed=True)
+
+    def __repr__(self) -> str:
+        return "\n".join([f"Run of {self.subject!r}", *(f"  {behavior!r}" for behavior in self.behaviors)])

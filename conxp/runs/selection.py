@@ -1,0 +1,153 @@
+"""Which words explain a behaviour: one ordering of the pool for the whole run, cut to length."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+
+from conxp.behaviors.cells import Behavior
+from conxp.concepts.ordering import familiarity, forward_selection
+from conxp.concepts.words import Concepts, concept_vectors, near_classes
+from conxp.engine.plan import MAX_TABLE
+from conxp.errors import ConxpError
+from conxp.models.clip import Clip
+from conxp.models.subject import Subject
+from conxp.runs.erasure import build_oracles, has_closed_form
+from conxp.runs.settings import Settings
+
+SMALLEST, LARGEST = 32, 128
+WITHOUT_CLOSED_FORM = MAX_TABLE
+"""The most concepts whose masks can all be tried, which is what proves explanations then."""
+ENOUGH_EXPLAINED = 0.8
+SPLICE_STEP = 8
+"""SpLiCE decomposes the images afresh for every size, so its vocabulary grows in steps of this many."""
+FAR_FETCHED = 0.1
+"""The weight of a word that is near no image, under a map to CLIP. A strong enough cue still wins."""
+SAMPLE = 5000
+"""The most images that the ordering looks at."""
+
+
+@dataclass(frozen=True, eq=False)
+class Pool:
+    """The words that a run may use."""
+
+    concepts: Concepts
+    weights: np.ndarray
+    """float64[P]: each word's priority in selection. It is 0 for words too close to a class of the data."""
+    near_class: np.ndarray
+    """int64[pairs, 2]: (word, class) for each word that is too close to one of the head's classes."""
+    exact: bool = False
+    """The user asked for exactly these words, so nothing is selected."""
+
+
+def build_pool(
+    subject: Subject, clip: Clip, words: Sequence[str] | None, templates: Sequence[str], exact: bool
+) -> Pool:
+    concepts = concept_vectors(clip, words, templates)
+    near = near_classes(concepts, concept_vectors(clip, subject.classes, templates))
+    weights = np.where(near[:, subject.classes_in_data].any(1), 0.0, 1.0)
+    return Pool(concepts, weights, np.argwhere(near), exact)
+
+
+def order_pool(
+    subject: Subject,
+    pool: Pool,
+    settings: Settings,
+    rows: np.ndarray | Sequence[int] | None = None,
+    count: int = LARGEST,
+) -> np.ndarray:
+    """Indices into the pool, best first: `count` or more, if there are so many.
+
+    With `rows`, the run's other images have no say.
+    """
+    if pool.exact:
+        return np.arange(len(pool.concepts))
+    order = np.flatnonzero(pool.weights)  # by frequency, since a list comes commonest first
+    if len(order) and settings.order != "frequency":
+        reference = subject.reference(rows)
+        reference, vectors = reference[:: -(-len(reference) // SAMPLE)], pool.concepts.vectors[order]
+        if settings.order == "strength":
+            order = order[_strongest_first(subject, reference, vectors)]
+        else:
+            answers = subject.predictions if rows is None else subject.predictions[np.asarray(rows)]
+            # A behaviour may have to drop a few words that are close to its prediction.
+            count = (settings.size or count) + 16
+            order = order[_forward(subject, reference, answers, vectors, pool.weights[order], count)]
+    if len(order) < (settings.size or 1):
+        raise ConxpError(
+            f"Only {len(order)} of the {len(pool.concepts):,} words differ enough from the class names and "
+            "from each other. Give more words, or a smaller --size."
+        )
+    return order
+
+
+def _strongest_first(subject: Subject, reference: np.ndarray, words: np.ndarray) -> np.ndarray:
+    """The paper's order, by mean absolute strength."""
+    centered = reference - (subject.center if subject.centered else reference.mean(0))
+    parts = np.split(subject.pulled_back(words), range(1024, len(words), 1024))
+    return np.argsort(np.concatenate([-np.abs(centered @ part.T).mean(0) for part in parts]), kind="stable")
+
+
+def _forward(
+    subject: Subject,
+    reference: np.ndarray,
+    answers: np.ndarray,
+    words: np.ndarray,
+    weights: np.ndarray,
+    count: int,
+) -> np.ndarray:
+    vectors, offsets = subject.pulled_back(words), np.zeros(len(words))
+    if subject.to_clip is not None:  # closeness to a word is measured from CLIP's origin
+        offsets = -vectors @ reference.mean(0) + (
+            0 if subject.clip_center is None else words @ subject.clip_center
+        )
+    spread = _shape(reference)
+    if isinstance(subject.head, torch.nn.Linear):
+        # The directions in which the head tells its answers apart count as much as the images' own.
+        spread += _shape(subject.head.weight.detach().cpu().numpy()[answers[:: -(-len(answers) // SAMPLE)]])
+    familiar = familiarity(reference, vectors, offsets)
+    weights = weights * familiar
+    if subject.to_clip is not None:
+        # The map sends any word into the few directions in which the images vary, "stew" as well as "lake".
+        # Later words are only used where the first explain too little, so there any that helps will do.
+        fitting = weights * np.where(familiar > familiar.min(), 1, FAR_FETCHED)
+        first = forward_selection(vectors, spread, min(count, SMALLEST), fitting)
+        weights[first] = 1e6 ** np.arange(len(first), 0, -1)  # taken again, in that order
+    return forward_selection(vectors, spread, count, weights)
+
+
+def _shape(points: np.ndarray) -> np.ndarray:
+    """Their covariance, scaled to a total variance of 1 if they vary at all."""
+    centered = (points - points[0]).astype(np.float32)
+    centered -= centered.mean(0)
+    scatter = (centered.T @ centered).astype(np.float64)
+    return scatter / (scatter.trace() or 1)
+
+
+def choose_vocabulary(
+    subject: Subject, pool: Pool, order: np.ndarray, behavior: Behavior, settings: Settings
+) -> np.ndarray:
+    """The shortest start of `order` under which some erasure changes enough of the behaviour's predictions.
+
+    If none up to the cap is, the one that changes the most.
+    """
+    from conxp.deciders import explainable
+
+    if pool.exact:
+        return order
+    if behavior.predicted is not None:
+        words, classes = pool.near_class.T
+        order = order[~np.isin(order, words[classes == subject.classes.index(behavior.predicted)])]
+    if settings.size or not has_closed_form(subject, settings):
+        return order[: settings.size or WITHOUT_CLOSED_FORM]
+    shares: dict[int, float] = {}
+    step = SPLICE_STEP if settings.eraser == "splice" else 1
+    for size in [*range(SMALLEST, min(LARGEST, len(order)), step), min(LARGEST, len(order))]:
+        oracles = build_oracles(subject, pool.concepts.take(order[:size]), behavior.rows, settings)
+        shares[size] = explainable(oracles).mean()
+        if shares[size] >= ENOUGH_EXPLAINED:
+            break
+    return order[: max(shares, key=lambda size: shares[size])]

@@ -1,0 +1,323 @@
+"""A run as JSON, safetensors and Parquet, none of which can hold code. docs/run-format.md is the format."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import os
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict, fields
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+from weakref import WeakKeyDictionary
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+import torch
+from safetensors import SafetensorError
+from safetensors.numpy import load, save
+
+from conxp import __version__
+from conxp.behaviors.coverage import Finding
+from conxp.concepts.words import Concepts
+from conxp.data.images import ImageSet
+from conxp.engine.results import KINDS, Explanations, Result
+from conxp.errors import ConxpError
+from conxp.files import user_path
+from conxp.models.heads import linear_head
+from conxp.models.subject import Subject
+from conxp.oracles.logits import Head
+from conxp.runs.consistency import disagreement
+from conxp.runs.folders import FORMAT, MANIFEST, STAGING, write_folder
+from conxp.runs.run import ExplainedBehavior, Run
+from conxp.runs.selection import Pool
+from conxp.runs.settings import Settings
+
+FORMAT_VERSION = 2
+ARRAYS, EXPLANATIONS = "arrays.safetensors", "explanations.safetensors"
+IMAGES, RESULTS = "images.parquet", "results.parquet"
+LIBRARIES = ("numpy", "numba", "torch", "torchvision", "open_clip_torch", "timm", "pillow", "python-sat")
+RESULT_FIELDS = [field.name for field in fields(Result) if field.name not in ("axps", "cxps")]
+
+Arrays = dict[str, np.ndarray]
+manifests: WeakKeyDictionary[Run, set[bytes]] = WeakKeyDictionary()
+"""Those that each run was saved with or loaded from, which tell whether a folder still holds it."""
+
+
+def save_run(run: Run, folder: str | os.PathLike[str], overwrite: bool = False) -> None:
+    files = {
+        ARRAYS: _safetensors(_arrays(run)),
+        EXPLANATIONS: _safetensors(dict(_explanation_arrays(run.behaviors))),
+        IMAGES: _parquet(_image_columns(run.subject)),
+        RESULTS: _parquet(_result_columns(run.behaviors)),
+    }
+    manifest = _manifest(run) | {"files": {name: _sha256(content) for name, content in files.items()}}
+    content = json.dumps(manifest | {"checksum": _checksum(manifest)}, indent=1).encode()
+    write_folder(user_path(folder), files, content, overwrite)
+    manifests.setdefault(run, set()).add(content)
+
+
+def _checksum(manifest: dict[str, Any]) -> str:
+    """Of what it says, however it is laid out."""
+    said = json.loads(json.dumps({key: value for key, value in manifest.items() if key != "checksum"}))
+    return _sha256(json.dumps(said, sort_keys=True).encode())
+
+
+def _manifest(run: Run) -> dict[str, Any]:
+    subject, images = run.subject, run.subject.images
+    return {
+        "format": FORMAT,
+        "version": FORMAT_VERSION,
+        "libraries": {"conxp": __version__} | {name: version(name) for name in LIBRARIES},
+        "models": dict(subject.about),
+        "settings": asdict(run.settings),
+        "classes": subject.classes,
+        "head": _head_layers(subject.head),
+        "features": {"centered": subject.centered, "outside_reference": subject.outside_reference},
+        "images": {
+            "root": images.root and str(images.root),
+            "classes": images.classes,
+            "outputs": subject.outputs,
+            "skipped": dict(images.skipped),
+            "white": images.white,
+        },
+        "behaviors": [
+            {
+                "name": behavior.name,
+                "label": behavior.label,
+                "predicted": behavior.predicted,
+                "vocabulary": behavior.words,
+                "survivors": behavior.survivors,
+                "axps": [asdict(finding) for finding in behavior.axps],
+                "cxps": [asdict(finding) for finding in behavior.cxps],
+            }
+            for behavior in run.behaviors
+        ],
+        "pool": {"exact": run.pool.exact, "words": run.pool.concepts.words},
+    }
+
+
+def _arrays(run: Run) -> Arrays:
+    subject, pool = run.subject, run.pool
+    arrays = {
+        "features": subject.features,
+        "extra_reference": subject.extra_reference,
+        "to_clip": subject.to_clip,
+        "clip_center": subject.clip_center,
+        "clip_embeddings": subject.clip_embeddings,
+        "pool.vectors": pool.concepts.vectors,
+        "pool.weights": pool.weights,
+        "pool.near_class": pool.near_class,
+        "pool.order": run.order,
+        "pool.quality": run.quality,
+    }
+    if isinstance(subject.head, torch.nn.Module) and _head_layers(subject.head):
+        arrays |= {f"head.{name}": value.cpu().numpy() for name, value in subject.head.state_dict().items()}
+    return {name: array for name, array in arrays.items() if array is not None}
+
+
+def _head_layers(head: Head) -> list[str]:
+    """The kinds of its layers, if they are all linear or ReLU. Any other head is code, and is not saved."""
+    layers = list(head) if type(head) is torch.nn.Sequential else [head]
+    kinds = {torch.nn.Linear: "linear", torch.nn.ReLU: "relu"}
+    return [kinds[type(layer)] for layer in layers] if all(type(layer) in kinds for layer in layers) else []
+
+
+def _saved_head(layers: Sequence[str], arrays: Arrays) -> Head | None:
+    def linear(name: str) -> torch.nn.Linear:
+        bias = torch.tensor(arrays[f"{name}.bias"]) if f"{name}.bias" in arrays else None
+        return linear_head(torch.tensor(arrays[f"{name}.weight"]), bias)
+
+    if "head.weight" in arrays:
+        return linear("head")
+    built = [linear(f"head.{i}") if kind == "linear" else torch.nn.ReLU() for i, kind in enumerate(layers)]
+    return torch.nn.Sequential(*built) if built else None
+
+
+def _explanation_arrays(behaviors: Sequence[ExplainedBehavior]) -> Iterator[tuple[str, np.ndarray]]:
+    for index, behavior in enumerate(behaviors):
+        yield f"{index}.vocabulary", behavior.vocabulary
+        yield f"{index}.signs", behavior.signs
+        for kind in KINDS:
+            yield f"{index}.{kind}.bits", np.concatenate([r.of(kind).bits for r in behavior.results])
+            yield f"{index}.{kind}.codes", np.concatenate([r.of(kind).codes for r in behavior.results])
+
+
+def _image_columns(subject: Subject) -> dict[str, Any]:
+    images = subject.images
+    # Parquet's strings are UTF-8, and a file's name need not be.
+    names = [os.fsencode(name) for name in images.names]
+    return {
+        "path": [name.decode(errors="replace") for name in names],
+        "raw_path": pa.array([None if name.isascii() else name for name in names], pa.binary()),
+        "sha256": [key.hex() for key in images.keys],
+        "split": list(images.splits),
+        "label": images.labels,
+        "prediction": subject.predictions,
+    }
+
+
+def _result_columns(behaviors: Sequence[ExplainedBehavior]) -> dict[str, Any]:
+    results = [result for behavior in behaviors for result in behavior.results]
+    return {
+        "behavior": [index for index, behavior in enumerate(behaviors) for _ in behavior.results],
+        "row": [row for behavior in behaviors for row in behavior.rows.tolist()],
+        **{f"{kind}s": [len(result.of(kind)) for result in results] for kind in KINDS},
+        **{name: [getattr(result, name) for result in results] for name in RESULT_FIELDS},
+    }
+
+
+def _safetensors(arrays: Arrays) -> bytes:
+    return save({name: np.ascontiguousarray(array) for name, array in arrays.items()})
+
+
+def _parquet(columns: dict[str, Any]) -> bytes:
+    sink = pa.BufferOutputStream()
+    pq.write_table(pa.table(columns), sink, compression="zstd")
+    return sink.getvalue().to_pybytes()
+
+
+def _sha256(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()
+
+
+def load_run(
+    folder: str | os.PathLike[str], *, images: str | os.PathLike[str] | None = None, head: Head | None = None
+) -> Run:
+    """Needs no model, image or network. `images` is the images' folder, if it has moved.
+
+    A head of anything but linear and ReLU layers is code, and is not saved: pass it as `head` to use oracles.
+    """
+    folder = user_path(folder)
+    if images is not None and not user_path(images).is_dir():
+        raise ConxpError(f"{images} is not a folder. Give the one that the run's images have moved to.")
+    try:
+        manifest, content = _read_manifest(folder)
+        files = {name: (folder / name).read_bytes() for name in (ARRAYS, EXPLANATIONS, IMAGES, RESULTS)}
+        if changed := [name for name in files if _sha256(files[name]) != manifest["files"][name]]:
+            raise ValueError(f"{changed[0]} does not match its checksum")
+        arrays = load(files[ARRAYS])
+        concepts = Concepts(tuple(manifest["pool"]["words"]), arrays["pool.vectors"])
+        results = _columns(files[RESULTS])
+        run = Run(
+            _subject(manifest, arrays, _columns(files[IMAGES]), images, head),
+            Pool(concepts, arrays["pool.weights"], arrays["pool.near_class"], manifest["pool"]["exact"]),
+            arrays["pool.order"],
+            Settings(**manifest["settings"]),
+            tuple(_behaviors(manifest["behaviors"], load(files[EXPLANATIONS]), results)),
+            arrays.get("pool.quality"),
+        )
+        last = arrays.get("head.weight", arrays.get(f"head.{len(manifest.get('head', ())) - 1}.weight"))
+        counts = len(results["row"]), None if last is None else len(last)
+        if "checksum" not in manifest and (part := disagreement(run, *counts)):
+            raise ValueError(f"{MANIFEST} and the other files disagree about {part}")
+        manifests[run] = {content}
+        return run
+    except ConxpError:
+        raise
+    except (OSError, ValueError, LookupError, TypeError, AttributeError, SafetensorError) as error:
+        raise ConxpError(f"The run in {folder} is damaged ({error}). Run `conxp explain` again.") from error
+
+
+def _read_manifest(folder: Path) -> tuple[dict[str, Any], bytes]:
+    if not (folder / MANIFEST).is_file():
+        if (folder / STAGING).exists():
+            raise ConxpError(f"The run in {folder} was interrupted. Run the same command again to finish it.")
+        raise ConxpError(f"{folder} is not a run: it has no {MANIFEST}. `conxp explain --out` saves one.")
+    manifest = json.loads(content := (folder / MANIFEST).read_bytes())
+    if not isinstance(manifest, dict) or manifest.get("format") != FORMAT:
+        raise ConxpError(f"{folder} is not a run: its {MANIFEST} belongs to another program.")
+    if manifest["version"] > FORMAT_VERSION:
+        raise ConxpError(
+            f"The run in {folder} has format {manifest['version']}, and this conxp ({__version__}) "
+            f"reads up to format {FORMAT_VERSION}. Upgrade conxp."
+        )
+    if (manifest["version"] > 1 or "checksum" in manifest) and manifest.get("checksum") != _checksum(
+        manifest
+    ):
+        raise ConxpError(
+            f"{folder / MANIFEST} has been edited. Put it back as it was, or run `conxp explain` again. For "
+            "images that have moved, give --images."
+        )
+    return manifest, content
+
+
+def _columns(content: bytes) -> dict[str, list[Any]]:
+    return pq.ParquetFile(pa.BufferReader(content)).read(use_threads=False).to_pydict()
+
+
+def _subject(
+    manifest: dict[str, Any],
+    arrays: Arrays,
+    table: dict[str, list[Any]],
+    root: str | os.PathLike[str] | None,
+    head: Head | None,
+) -> Subject:
+    about = manifest["images"]
+    root = root or about["root"]
+    paths = zip(table["path"], table["raw_path"], strict=True)
+    images = ImageSet(
+        tuple(os.fsdecode(raw or path) for path, raw in paths),
+        np.array(table["label"], np.int64),
+        tuple(about["classes"]),
+        tuple(table["split"]),
+        tuple(map(bytes.fromhex, table["sha256"])),
+        user_path(root) if root else None,
+        skipped=about["skipped"],
+        white=about.get("white", 0),
+    )
+    return Subject(
+        images,
+        arrays["features"],
+        _saved_head(manifest.get("head", ()), arrays) or head or _absent_head,
+        tuple(manifest["classes"]),
+        tuple(about["outputs"]),
+        np.array(table["prediction"], np.int64),
+        arrays.get("to_clip"),
+        arrays.get("extra_reference"),
+        manifest["models"],
+        arrays.get("clip_center"),
+        clip_embeddings=arrays.get("clip_embeddings"),
+        **manifest.get("features", {}),
+    )
+
+
+def _absent_head(features: torch.Tensor) -> torch.Tensor:
+    raise ConxpError("This run's head is code, so it was not saved. Pass it: load_run(folder, head=...).")
+
+
+def _behaviors(
+    entries: list[dict[str, Any]], arrays: Arrays, table: dict[str, list[Any]]
+) -> Iterator[ExplainedBehavior]:
+    end = 0
+    for index, entry in enumerate(entries):
+        signs = arrays[f"{index}.signs"]
+        own = {name: column[end : end + len(signs)] for name, column in table.items()}
+        end += len(signs)
+        columns: dict[str, list[Any]] = {name: own[name] for name in RESULT_FIELDS if name in own}
+        for kind in KINDS:
+            cuts = np.cumsum(own[f"{kind}s"])[:-1]
+            bits, codes = (np.split(arrays[f"{index}.{kind}.{part}"], cuts) for part in ("bits", "codes"))
+            columns[f"{kind}s"] = [
+                Explanations(kind, signs.shape[1], *of) for of in zip(bits, codes, strict=True)
+            ]
+        yield ExplainedBehavior(
+            entry["name"],
+            np.array(own["row"], np.int64),
+            entry["label"],
+            entry["predicted"],
+            vocabulary=arrays[f"{index}.vocabulary"],
+            words=tuple(entry["vocabulary"]),
+            results=[Result(**{name: of[i] for name, of in columns.items()}) for i in range(len(signs))],
+            signs=signs,
+            axps=tuple(map(_finding, entry["axps"])),
+            cxps=tuple(map(_finding, entry["cxps"])),
+            survivors=entry["survivors"],
+        )
+
+
+def _finding(entry: dict[str, Any]) -> Finding:
+    values: dict[str, Any] = {name: tuple(v) if isinstance(v, list) else v for name, v in entry.items()}
+    return Finding(**values)

@@ -1,0 +1,63 @@
+"""A run's findings as plain data."""
+
+from __future__ import annotations
+
+from collections import Counter
+from typing import Any
+
+from conxp.behaviors.coverage import Finding
+from conxp.runs.erasure import share_removed
+from conxp.runs.run import ExplainedBehavior, Run
+from conxp.runs.selection import ENOUGH_EXPLAINED
+
+
+def summarize(run: Run) -> dict[str, Any]:
+    subject = run.subject
+    right, judged = subject.accuracy
+    return {
+        **subject.about,
+        "eraser": run.settings.eraser,
+        "method": run.settings.method,
+        "paper": run.settings.paper,
+        "classes": list(subject.classes),
+        "images": len(subject.images),
+        "accuracy": right / judged if judged else None,
+        "skipped": dict(subject.images.skipped),
+        "conflicts": [list(names) for names in subject.images.conflicts()],
+        "behaviors": [_behavior(run, behavior) for behavior in run.behaviors],
+    }
+
+
+def falls_short(run: Run, behavior: ExplainedBehavior) -> bool:
+    """The vocabulary reached its cap while too many answers still withstood every erasure."""
+    unchangeable = sum(result.outcome == "unchangeable" for result in behavior.results)
+    selected = not run.pool.exact and run.settings.size is None
+    return selected and (len(behavior) - unchangeable) / len(behavior) < ENOUGH_EXPLAINED
+
+
+def _behavior(run: Run, behavior: ExplainedBehavior) -> dict[str, Any]:
+    removed = share_removed(run.subject, run.concepts(behavior), run.settings)
+    return {
+        "name": behavior.name,
+        "label": behavior.label,
+        "predicted": behavior.predicted,
+        "images": len(behavior),
+        "explained": behavior.explained,
+        "survive_erasing_all": behavior.survivors,
+        "outcomes": dict(Counter(result.outcome for result in behavior.results)),
+        "stopped": dict(Counter(result.stopped for result in behavior.results if result.stopped)),
+        "median_shortest_axp": behavior.median_shortest("axp"),
+        "median_shortest_cxp": behavior.median_shortest("cxp"),
+        "vocabulary": list(behavior.words),
+        "quality": None if run.quality is None else run.quality[behavior.vocabulary].tolist(),
+        "removed": None if removed is None else removed.tolist(),
+        "vocabulary_capped": falls_short(run, behavior),
+        "axps": [_finding(finding) for finding in behavior.axps],
+        "cxps": [_finding(finding) for finding in behavior.cxps],
+    }
+
+
+def _finding(finding: Finding) -> dict[str, Any]:
+    names = ["guarantee", "coverage", "covered"]
+    names += ["flips", "flipped", "becomes", "became", "corrected"] * (finding.kind == "cxp")
+    return {"concepts": finding.signed_words} | {name: getattr(finding, name) for name in names}
