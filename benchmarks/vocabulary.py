@@ -38,7 +38,12 @@ def main():
         for behavior in run.behaviors:
             words, explained, shortest = cells(behavior)
             grown = np.median([cells(replace(run, order=o).explain(behavior, limit=4)) for o in orders], 0)
-            fixed = np.median([cells(run.explain(behavior, o[:SMALLEST], limit=2))[1] for o in orders])
+            fixed = np.median(
+                [
+                    cells(run.explain(behavior, run.pool.concepts.take(o[:SMALLEST]), limit=2))[1]
+                    for o in orders
+                ]
+            )
             top = f"{behavior.cxps[0]} ({behavior.cxps[0].flips:.0%})" if behavior.cxps else ""
             print(
                 f"| {behavior.name} | {len(behavior)} | {words} | {explained:.0%} | {shortest:g} "

@@ -33,6 +33,7 @@ from .oracles.arguments import head_oracles as head_oracles
 from .oracles.erasers import AffineEraser as AffineEraser
 from .oracles.erasers import DirectionEraser as DirectionEraser
 from .oracles.erasers import Eraser as Eraser
+from .oracles.registry import Fitting as Fitting
 from .queries.case import Case as Case
 from .queries.case import case_of as case_of
 from .queries.export import to_smtlib as to_smtlib

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable
+from difflib import get_close_matches
 from numbers import Integral
 
 
@@ -13,6 +14,13 @@ def require_choice(option: str, value: object, choices: Iterable[object]) -> Non
     choices = list(choices)
     if value not in choices:
         raise ConxpError(f"{option} must be one of {', '.join(map(repr, choices))}, not {value!r}.")
+
+
+def require_options(given: Iterable[str], known: Iterable[str]) -> None:
+    known = list(known)
+    if unknown := sorted(set(given) - set(known)):
+        hint = "".join(f" Did you mean {name!r}?" for name in get_close_matches(unknown[0], known, 1))
+        raise ConxpError(f"There is no option {unknown[0]!r}.{hint}")
 
 
 def require_count(name: str, value: object, least: int = 1, most: float = math.inf) -> None:

@@ -10,6 +10,7 @@ from conxp.behaviors.cells import select_behaviors
 from conxp.concepts.words import Concepts
 from conxp.data.images import ImageSet
 from conxp.jobs.explain import explain_behaviors
+from conxp.models.classifier import Classifier
 from conxp.models.subject import Subject, predict
 from conxp.runs.run import Run
 from conxp.runs.selection import Pool, order_pool
@@ -40,8 +41,10 @@ def made_up_run(
     labels = labels if labelled else np.full(count, -1)
     images = ImageSet(names, labels, classes * labelled, ("",) * count, tuple(keys), folder)
     outputs, predictions = tuple(range(len(images.classes))), predict(head, features)
-    subject = Subject(images, features, head, classes, outputs, predictions, about={"model": "made up"})
+    subject = Subject(
+        Classifier("features", "made up"), images, features, head, classes, outputs, predictions
+    )
     pool = Pool(Concepts(words, np.eye(len(words), n)), np.ones(len(words)), np.zeros((0, 2), int), exact)
-    settings = Settings(**settings)
+    settings = Settings.of(**{"top": 10} | settings)
     run = Run(subject, pool, order_pool(subject, pool, settings), settings)
     return explain_behaviors(run, select_behaviors(labels, predictions, classes, images.held_out))

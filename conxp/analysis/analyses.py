@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -17,7 +17,7 @@ from conxp.analysis.holdout import Holdout, hold_out
 from conxp.analysis.judgements import Relevance, given_relevance, read_relevance
 from conxp.analysis.language_model import LanguageModel
 from conxp.analysis.plausibility import plausibility, validity
-from conxp.analysis.repairs import Repair, Repairer, is_mistake
+from conxp.analysis.repairs import Repair, find_repairs, is_mistake
 from conxp.analysis.specificity import specificity_table
 from conxp.analysis.threads import background, light_work
 from conxp.behaviors import optimisation
@@ -70,7 +70,8 @@ def analyze(
         behavior = np.array([bool(behavior(example)) for example in _examples(run)])
     if not isinstance(behavior, ExplainedBehavior):
         behavior = run.explain(run.behavior_of(behavior, name))
-    return Analysis(run, behavior)
+    same = behavior.settings == run.settings
+    return Analysis(run if same else replace(run, settings=behavior.settings), behavior)
 
 
 def _cell(run: Run, label: str | None, predicted: str | None) -> Behavior:
@@ -218,7 +219,7 @@ class Analysis:
     def repair(self, k: int = 3, aim: Aim = "fixes") -> Repair:
         """Up to `k` concepts whose erasure "fixes" the most mistakes, or does best on "balance"."""
         require_choice("aim", aim, AIMS)
-        return Repairer(self.holdout).repairs(self.behavior, k)[aim]
+        return find_repairs(self.holdout, self.behavior, k)[aim]
 
     def repairs(self, k: int = 3) -> DataFrame:
         """Both aims' repairs, as measured on the held-out images."""
@@ -235,7 +236,7 @@ class Analysis:
         )
         rows = (
             (aim, ", ".join(repair.words), *(getattr(repair.held_out, name) for name in counts))
-            for aim, repair in Repairer(self.holdout).repairs(self.behavior, k).items()
+            for aim, repair in find_repairs(self.holdout, self.behavior, k).items()
         )
         return table("repairs", ("aim", "concepts", *counts), rows)
 

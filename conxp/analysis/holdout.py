@@ -8,6 +8,7 @@ import numpy as np
 
 from conxp.behaviors.cells import FEW_IMAGES, Behavior
 from conxp.concepts.alignment import EXPRESSIBLE, fit_ridge
+from conxp.concepts.words import Concepts
 from conxp.errors import ConxpError
 from conxp.models.subject import Subject
 from conxp.runs.run import Run
@@ -37,7 +38,7 @@ class Holdout:
         )
         return seen, unseen
 
-    def vocabulary(self, behavior: Behavior) -> np.ndarray:
+    def vocabulary(self, behavior: Behavior) -> Concepts:
         """The behaviour's words, chosen without the held images."""
         return self.run.select_vocabulary(self.halves(behavior)[0])
 
@@ -61,7 +62,7 @@ def hold_out(run: Run, *behaviors: Behavior) -> Holdout:
     seen = np.flatnonzero(~held)
     blind = replace(subject, extra_reference=subject.reference(seen), outside_reference=True)
     run = replace(run, subject=blind, behaviors=())
-    if subject.to_clip is not None and not subject.outside_reference:
+    if subject.to_clip is not None and not subject.outside_reference and run.pool.concepts.readers is None:
         run = _with_own_map(run, subject, np.unique(originals[seen]))
     return Holdout(held, replace(run, order=order_pool(run.subject, run.pool, run.settings, seen)))
 
@@ -80,7 +81,8 @@ def _with_own_map(run: Run, whole: Subject, rows: np.ndarray) -> Run:
     weights = 1.0 * (quality >= min(EXPRESSIBLE, np.sort(quality)[-fewest:][0]))
     weights[words[np.isin(classes, whole.classes_in_data)]] = 0
     subject = replace(run.subject, to_clip=ridge.matrix, clip_center=ridge.target_mean, clip_embeddings=None)
-    return replace(run, subject=subject, pool=replace(pool, weights=weights), quality=quality)
+    concepts = replace(pool.concepts, quality=quality)
+    return replace(run, subject=subject, pool=replace(pool, concepts=concepts, weights=weights))
 
 
 def _is_cell(subject: Subject, rows: np.ndarray) -> bool:

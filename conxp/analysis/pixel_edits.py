@@ -20,9 +20,10 @@ from conxp.data.pictures import as_picture
 from conxp.data.sources import load_images
 from conxp.engine.oracle import as_members
 from conxp.errors import ConxpError
+from conxp.models.classifier import Source
 from conxp.models.embedding import embed
+from conxp.models.reopening import adapter, encoder_of
 from conxp.models.subject import predict
-from conxp.runs.features import feature_extractor
 from conxp.runs.run import ExplainedBehavior, Run
 
 if TYPE_CHECKING:
@@ -62,9 +63,9 @@ def pixel_edits(
     preprocess: Any = None,
 ) -> DataFrame:
     subject = run.subject
-    encoder, adapter = feature_extractor(run, model, preprocess)
+    encoder, adapt = encoder_of(subject, Source(model, preprocess=preprocess)), adapter(subject)
     if callable(edits):
-        covered = behavior.rows[holds(run, run.oracles(behavior), behavior.signs, [cxp])[:, 0]][:most]
+        covered = behavior.rows[holds(behavior, run.oracles(behavior), behavior.signs, [cxp])[:, 0]][:most]
         if not len(covered):
             raise ConxpError(f"{cxp} covers no image of {behavior.name!r}. Choose one of its own CXps.")
         edited = load_images(
@@ -72,7 +73,7 @@ def pixel_edits(
         )
         originals = dict(zip(edited.names, covered.tolist(), strict=True))
     else:
-        edited = load_images(edits)
+        edited = load_images(edits, subject.images.white)
         originals = _originals(edited, subject.images, behavior)
         edited = edited.take([row for row, name in enumerate(edited.names) if name in originals])
     edited, raw = embed(edited, encoder)
@@ -80,11 +81,11 @@ def pixel_edits(
         progress.note(f"Skipped {name}: {reason}.")
 
     rows, concepts = np.array([originals[name] for name in edited.names]), list(cxp.concepts)
-    features = adapter(torch.tensor(raw)).numpy()
+    features = adapt(torch.tensor(raw)).numpy()
     before, after = predict(subject.head, subject.features[rows]), predict(subject.head, features)
     erased = after_erasing(run.oracles(behavior, rows), as_members(cxp, len(behavior.words)))
     old = run.strengths(behavior, rows)[:, concepts]
-    new = (features - subject.center) @ subject.pulled_back(run.concepts(behavior).vectors[concepts]).T
+    new = (features - subject.center) @ behavior.vocabulary.among(subject)[concepts].T
     classes = subject.classes
     return table(
         "pixel_edits",

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import copy
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -13,8 +13,11 @@ from torch import Tensor, nn
 from conxp.analysis.holdout import Holdout
 from conxp.behaviors.cells import Behavior
 from conxp.behaviors.repairs import Aim, Effect, measure_repair, search_repairs
+from conxp.concepts.words import Concepts
 from conxp.data.images import UNLABELLED
 from conxp.errors import ConxpError
+from conxp.models.classifier import Source
+from conxp.models.reopening import adapter, encoder_of
 from conxp.oracles.erasers import Eraser
 from conxp.oracles.logits import Head
 from conxp.runs import erasure
@@ -22,7 +25,6 @@ from conxp.runs.run import Run
 
 if TYPE_CHECKING:
     from conxp.models.encoders import Preprocess
-    from conxp.oracles.heads import HeadOracles
 
 
 class RepairedHead(nn.Module):
@@ -62,12 +64,12 @@ class Repair:
     searched: Effect
     """On the images of the search, which flatter it."""
     run: Run
-    vocabulary: np.ndarray
+    vocabulary: Concepts
     erased: np.ndarray
 
     def head(self) -> RepairedHead:
         run = self.run
-        eraser = erasure.build_eraser(run.subject, run.pool.concepts.take(self.vocabulary), run.settings)
+        eraser = erasure.build_eraser(run.subject, self.vocabulary, run.settings)
         return RepairedHead(eraser, ~self.erased, run.subject.head).eval()
 
     def wrap(self, model: Any = None, preprocess: Any = None) -> RepairedModel:
@@ -75,11 +77,8 @@ class Repair:
 
         A model that has a name is loaded again. Give `model` and `preprocess` if the run was given objects.
         """
-        from conxp.runs.features import feature_extractor
-
-        encoder, adapter = feature_extractor(self.run, model, preprocess)
-        module, steps = encoder.load()
-        repaired = RepairedModel(module, adapter, self.head())
+        module, steps = encoder_of(self.run.subject, Source(model, preprocess=preprocess)).load()
+        repaired = RepairedModel(module, adapter(self.run.subject), self.head())
         repaired.preprocess = steps
         return repaired.eval()
 
@@ -92,48 +91,32 @@ class Repair:
         )
 
 
-class Repairer:
-    """Behaviours with the same words share their oracles."""
-
-    def __init__(self, holdout: Holdout) -> None:
-        self.holdout, self.judged = holdout, np.flatnonzero(holdout.run.subject.judged)
-        self._truth: tuple[bytes, HeadOracles] | None = None
-
-    def truth(self, vocabulary: np.ndarray, rows: np.ndarray) -> HeadOracles:
-        run, key = self.holdout.run, vocabulary.tobytes() + rows.tobytes()
-        if self._truth is None or self._truth[0] != key:
-            labelled = replace(run.subject, predictions=run.subject.labels)
-            self._truth = (
-                key,
-                erasure.build_oracles(labelled, run.pool.concepts.take(vocabulary), rows, run.settings),
-            )
-        return self._truth[1]
-
-    def repairs(self, behavior: Behavior, k: int = 3) -> dict[Aim, Repair]:
-        run, subject = self.holdout.run, self.holdout.run.subject
-        if not is_mistake(run, behavior):
-            raise ConxpError(
-                f"A repair is for labelled images that are all classified wrongly, unlike {behavior.name!r}."
-            )
-        vocabulary = self.holdout.vocabulary(behavior)
-        rows = np.union1d(self.judged, behavior.rows)
-        truth, right = self.truth(vocabulary, rows), (subject.labels == subject.predictions)[rows]
-        inside, held = np.isin(rows, behavior.rows), self.holdout.held[rows]
-        seen, unseen = (
-            (np.flatnonzero(side & inside), np.flatnonzero(side & ~inside)) for side in (~held, held)
+def find_repairs(holdout: Holdout, behavior: Behavior, k: int = 3) -> dict[Aim, Repair]:
+    run, subject = holdout.run, holdout.run.subject
+    if not is_mistake(run, behavior):
+        raise ConxpError(
+            f"A repair is for labelled images that are all classified wrongly, unlike {behavior.name!r}."
         )
-        return {
-            aim: Repair(
-                aim,
-                run.pool.concepts.take(vocabulary[erased]).words,
-                measure_repair(truth, right, *unseen, erased),
-                measure_repair(truth, right, *seen, erased),
-                run,
-                vocabulary,
-                erased,
-            )
-            for aim, erased in search_repairs(truth, right, *seen, k).items()
-        }
+    vocabulary, rows = holdout.vocabulary(behavior), np.union1d(np.flatnonzero(subject.judged), behavior.rows)
+    truth = erasure.shared_oracles(subject, vocabulary, rows, run.settings, truth=True)
+    right, inside, held = (
+        (subject.labels == subject.predictions)[rows],
+        np.isin(rows, behavior.rows),
+        holdout.held[rows],
+    )
+    seen, unseen = ((np.flatnonzero(side & inside), np.flatnonzero(side & ~inside)) for side in (~held, held))
+    return {
+        aim: Repair(
+            aim,
+            vocabulary.take(np.flatnonzero(erased)).words,
+            measure_repair(truth, right, *unseen, erased),
+            measure_repair(truth, right, *seen, erased),
+            run,
+            vocabulary,
+            erased,
+        )
+        for aim, erased in search_repairs(truth, right, *seen, k).items()
+    }
 
 
 def is_mistake(run: Run, behavior: Behavior) -> bool:

@@ -12,7 +12,7 @@ from conxp.behaviors.frames import table
 from conxp.engine import masks
 from conxp.engine.plan import MAX_TABLE
 from conxp.engine.results import KINDS
-from conxp.runs.erasure import has_closed_form
+from conxp.runs.erasure import has_closed_form, shared_oracles
 from conxp.runs.run import ExplainedBehavior, Run
 
 if TYPE_CHECKING:
@@ -31,14 +31,16 @@ class Elsewhere(NamedTuple):
 
 
 def effort(run: Run, behavior: ExplainedBehavior) -> str:
-    if run.settings.assume_monotone:
+    if behavior.settings.assume_monotone:
         return "assumed"
-    if has_closed_form(run.subject, run.settings):
+    if has_closed_form(run.subject, behavior.settings):
         return "closed-form"
     return "table" if len(behavior.words) <= MAX_TABLE else "search"
 
 
-def holds(run: Run, oracles: HeadOracles, signs: np.ndarray, findings: Sequence[Finding]) -> np.ndarray:
+def holds(
+    behavior: ExplainedBehavior, oracles: HeadOracles, signs: np.ndarray, findings: Sequence[Finding]
+) -> np.ndarray:
     """bool[images, findings]: it is a minimal explanation of the image, with these signs."""
     members = masks.from_indices([finding.concepts for finding in findings], oracles.n)
     wanted = np.zeros(members.shape, np.int8)
@@ -46,42 +48,35 @@ def holds(run: Run, oracles: HeadOracles, signs: np.ndarray, findings: Sequence[
     found = np.zeros((len(oracles), len(findings)), bool)
     for kind in KINDS:
         if (own := np.array([finding.kind == kind for finding in findings], bool)).any():
-            codes = coverage(oracles, signs, members[own], wanted[own], kind, run.settings.assume_monotone)
+            codes = coverage(
+                oracles, signs, members[own], wanted[own], kind, behavior.settings.assume_monotone
+            )
             found[:, own] = codes > 0
     return found
 
 
-class Outside:
-    """One seeded sample of the run's images, whose oracles behaviours with the same words share."""
-
-    def __init__(self, run: Run) -> None:
-        self.run = run
-        self.shuffled = np.random.default_rng(run.settings.seed).permutation(
-            np.flatnonzero(run.subject.images.held_out)
-        )
-        self._last: tuple[bytes, HeadOracles] | None = None
-
-    def counts(
-        self, behavior: ExplainedBehavior, findings: Sequence[Finding], most: int | None = None
-    ) -> list[Elsewhere]:
-        run, most = self.run, most or SAMPLES[effort(self.run, behavior)]
-        rows = self.shuffled[:most]
-        if np.isin(rows, behavior.rows).mean() > 0.5:  # a large behaviour would crowd the others out
-            rows = self.shuffled[~np.isin(self.shuffled, behavior.rows)][:most]
-        if not len(rows) or not findings:
-            return [Elsewhere(0, 0)] * len(findings)
-        key = behavior.vocabulary.tobytes() + rows.tobytes()
-        if self._last is None or self._last[0] != key:
-            self._last = key, run.oracles(behavior, rows)
-        found = holds(run, self._last[1], run.signs(behavior, rows), findings)[~np.isin(rows, behavior.rows)]
-        return [Elsewhere(count, len(found)) for count in found.sum(0).tolist()]
+def elsewhere(
+    run: Run, behavior: ExplainedBehavior, findings: Sequence[Finding], most: int | None = None
+) -> list[Elsewhere]:
+    """On one seeded sample of the run's images."""
+    shuffled = np.random.default_rng(run.settings.seed).permutation(
+        np.flatnonzero(run.subject.images.held_out)
+    )
+    rows = shuffled[: (most := most or SAMPLES[effort(run, behavior)])]
+    if np.isin(rows, behavior.rows).mean() > 0.5:  # a large behaviour would crowd the others out
+        rows = shuffled[~np.isin(shuffled, behavior.rows)][:most]
+    if not len(rows) or not findings:
+        return [Elsewhere(0, 0)] * len(findings)
+    oracles = shared_oracles(run.subject, behavior.vocabulary, rows, behavior.settings)
+    found = holds(behavior, oracles, run.signs(behavior, rows), findings)[~np.isin(rows, behavior.rows)]
+    return [Elsewhere(count, len(found)) for count in found.sum(0).tolist()]
 
 
 def specificity_table(run: Run, behavior: ExplainedBehavior, sample: int | None) -> DataFrame:
     findings = behavior.axps + behavior.cxps
     rows = (
         (f.kind, str(f), f.guarantee, f.covered, f.images, f.coverage, count, of, count / (of or np.nan))
-        for f, (count, of) in zip(findings, Outside(run).counts(behavior, findings, sample), strict=True)
+        for f, (count, of) in zip(findings, elsewhere(run, behavior, findings, sample), strict=True)
     )
     inside = "kind", "explanation", "guarantee", "covered", "images", "coverage"
     return table("specificity", (*inside, "covered_outside", "images_outside", "coverage_outside"), rows)

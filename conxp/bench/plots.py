@@ -9,7 +9,7 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import NullFormatter, PercentFormatter
 
 from conxp.bench.table import ending, number
-from conxp.oracles import ERASERS
+from conxp.oracles.registry import ERASERS
 from conxp.report.plots import png
 from conxp.wording import KIND_NAMES
 
@@ -93,7 +93,7 @@ def experiment_plot(cells: DataFrame) -> bytes:
     for axes, (column, title) in zip(grid, panels.items(), strict=False):
         for (way, kind), part in union.groupby(["settings", "kind"], sort=False):
             colour, shift = WAYS[way]
-            places = part.eraser.map(ERASERS.index) + shift + (0.07 if kind == "cxp" else -0.07)
+            places = part.eraser.map([*ERASERS].index) + shift + (0.07 if kind == "cxp" else -0.07)
             marker = "o" if kind == "axp" else "x"
             axes.plot(
                 places, part[column], marker, color=colour, alpha=0.7, label=f"{way}, {KIND_NAMES[kind]}s"

@@ -15,7 +15,7 @@ from conxp.bench.problems import read_problem
 from conxp.engine.oracle import Oracles
 from conxp.errors import ConxpError, require_choice, require_count
 from conxp.files import user_path
-from conxp.oracles import ERASERS
+from conxp.oracles.registry import ERASERS
 
 if TYPE_CHECKING:
     from conxp.runs.run import Run

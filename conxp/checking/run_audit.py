@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from typing import Any, get_args
 
 import numpy as np
@@ -43,14 +43,17 @@ def audit_run(
     """
     if top is not None:
         require_count("top", top, 0)
-    variants = [replace(run, settings=replace(run.settings, eraser=name)) for name in dict.fromkeys(erasers)]
+    names: list[str | None] = [*dict.fromkeys(erasers)] or [None]
+    variants = {
+        name: name and run.settings.changed(eraser=name) for name in names
+    }  # refuses a wrong name now
     entries = []
-    with progress.bar("Auditing images", sum(map(len, run.behaviors)) * max(len(variants), 1)) as advance:
-        for variant in variants or [run]:
+    with progress.bar("Auditing images", sum(map(len, run.behaviors)) * len(variants)) as advance:
+        for name in variants:
             for behavior in run.behaviors:
-                if variant.settings != run.settings:
-                    behavior = variant.explain(behavior, behavior.vocabulary, engine="auto")
-                entries.append(_entry(variant, behavior, time_limit, top, seed))
+                if name not in (None, behavior.settings.eraser):
+                    behavior = run.explain(behavior, behavior.vocabulary, eraser=name, engine="auto")
+                entries.append(_entry(run, behavior, time_limit, top, seed))
                 advance(len(behavior))
     return entries
 
@@ -73,7 +76,7 @@ def _entry(
         "name": behavior.name,
         "label": behavior.label,
         "predicted": behavior.predicted,
-        "eraser": run.settings.eraser,
+        "eraser": behavior.settings.eraser,
         "vocabulary": list(words),
         "images": len(behavior),
         "o_a": report.rates["axp"] and asdict(report.rates["axp"]),

@@ -2,13 +2,14 @@
 
 from typing import Annotated
 
-from typer import Option, echo
+from typer import Context, Option, echo
 
 from conxp.cli import model_options as shared
 from conxp.cli import options
 
 
 def command(
+    context: Context,
     images: shared.Images,
     model: shared.Model = None,
     weights: shared.Weights = None,
@@ -76,7 +77,7 @@ def command(
 
     By default the classifier is zero-shot CLIP, and the behaviours are its commonest mistakes and each class.
     """
-    arguments = shared.given(locals(), "model", "json", "report", "no_report")
+    arguments = shared.given(context.params, "model", "json", "report", "no_report")
 
     from conxp.cli.printing import finish
     from conxp.jobs.explain import explain_model

@@ -60,10 +60,10 @@ def print_run(run: Run, folder: Path | None, as_json: bool = False) -> None:
     right, judged = subject.accuracy
     accuracy = f", accuracy {right / judged:.1%}" if judged else ""
     accuracy += f" on the {judged:,} held out and labelled" * (0 < judged < len(subject.images))
-    out.print(text(f"Model: {subject.about['model']}"))
+    out.print(text(f"Model: {subject.classifier.title}"))
     classes = f" in {len(subject.outputs):,} classes" if subject.outputs else ", unlabelled"
     out.print(f"Images: {len(subject.images):,}{classes}{accuracy}")
-    for note in subject.about.get("notes", ()):
+    for note in subject.notes:
         out.print(text(note))
     for behavior in run.behaviors:
         _print_behavior(out, run, behavior)
@@ -102,7 +102,7 @@ def _overview(run: Run, behavior: ExplainedBehavior) -> list[str]:
     words = plural(len(behavior.words), "word")
     sentences = [
         f"{share(behavior.explained, total)} explained with {words} and the eraser "
-        f"{run.settings.eraser}; {share(behavior.survivors, total)} survive erasing them all."
+        f"{behavior.settings.eraser}; {share(behavior.survivors, total)} survive erasing them all."
     ]
     if falls_short(run, behavior):
         sentences.append(

@@ -16,7 +16,6 @@ EXPRESSIBLE = 0.2
 """The held-out R² from which the features count as expressing a concept."""
 PENALTIES = np.logspace(-5, 2, 15)  # relative to the mean eigenvalue of the features' scatter matrix
 JUDGES = 1000  # images whose held-out errors choose the penalty
-REACH = 0.01  # a change of strengths that the features make this much less readily than others is left out
 REMEDY = "Add more varied images with --reference DIR; they need no labels."
 
 
@@ -109,12 +108,3 @@ def map_back(
     if method == "learned":
         return fit_ridge(embeddings, features)
     return AffineMap(np.linalg.pinv(forward.matrix, rtol=1e-6), forward.target_mean, forward.source_mean)
-
-
-def carried(concepts: np.ndarray, to_clip: np.ndarray) -> np.ndarray:
-    """Directions [n, D] among the features that stand for `concepts` [n, d], given the map `to_clip` [d, D].
-
-    Each is the shortest change of the features that moves the strength of every concept as the concept's own
-    vector does in CLIP's space; where the features cannot do that, it comes closest.
-    """
-    return concepts @ (np.linalg.pinv(concepts @ to_clip, rtol=REACH) @ concepts).T

@@ -21,6 +21,7 @@ from conxp.data.textfiles import Listing, fold, read_list
 from conxp.errors import ConxpError
 from conxp.files import write_atomically
 from conxp.models.clip import DEFAULT_CLIP, Clip, load_clip
+from conxp.models.subject import Subject
 
 DATA = Path(__file__).parent / "data"
 SHIPPED_VECTORS = DATA / "pool.safetensors"
@@ -36,12 +37,26 @@ class Concepts:
     words: tuple[str, ...]
     vectors: np.ndarray
     """float64[n, d] in CLIP's space, centred and of unit length."""
+    quality: np.ndarray | None = None
+    """float64[n]: how well the features predict each (held-out R²). None where the features are CLIP's."""
+    readers: np.ndarray | None = None
+    """float64[n, features], for concepts that were found among the features themselves."""
 
     def __len__(self) -> int:
         return len(self.words)
 
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Concepts) and all(
+            map(np.array_equal, vars(self).values(), vars(other).values())
+        )
+
     def take(self, indices: Sequence[int] | np.ndarray) -> Concepts:
-        return Concepts(tuple(self.words[i] for i in indices), self.vectors[np.asarray(indices, int)])
+        arrays = (None if of is None else of[np.asarray(indices, int)] for of in [*vars(self).values()][1:])
+        return Concepts(tuple(self.words[i] for i in indices), *arrays)  # type: ignore[arg-type]
+
+    def among(self, subject: Subject) -> np.ndarray:
+        """float64[n, features]: the vectors that read their strengths from the centred features."""
+        return subject.pulled_back(self.vectors) if self.readers is None else self.readers
 
 
 @cache

@@ -10,7 +10,7 @@ import numpy as np
 from conxp.behaviors.cells import Behavior
 from conxp.data.textfiles import fold
 from conxp.errors import ConxpError
-from conxp.runs.paper import select_images
+from conxp.runs.recipes import recipe
 from conxp.runs.run import Run
 
 Cell = tuple[str | None, str | None]
@@ -60,6 +60,6 @@ def _folded(cell: Cell) -> tuple[str, ...]:
 
 def _admitted(run: Run, behavior: Behavior) -> list[Behavior]:
     try:
-        return select_images(run, [behavior]) if run.settings.paper else [behavior]
+        return list(recipe(run.settings).select_images(run, [behavior]))
     except ConxpError:  # none of its images has the trivial explanation
         return []

@@ -36,7 +36,7 @@ class Cell:
 def enumerate_cells(run: Run, behavior: Behavior) -> tuple[HeadOracles, dict[str, Cell]]:
     """The run's settings give the eraser and each enumerator's time. Building the oracles counts as time."""
     settings, started = run.settings, time.perf_counter()
-    concepts = run.pool.concepts.take(run.select_vocabulary(behavior))
+    concepts = run.select_vocabulary(behavior)
     oracles = erasure.build_oracles(run.subject, concepts, behavior.rows, settings)
     signs = erasure.signs(run.subject, concepts, behavior.rows)
     building = time.perf_counter() - started

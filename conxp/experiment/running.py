@@ -30,8 +30,9 @@ from conxp.experiment.grid import enumerate_cells
 from conxp.experiment.measures import TOP, measure, monotonicity
 from conxp.files import write_output
 from conxp.jobs.sanity import check_erasure
-from conxp.oracles import ERASERS
-from conxp.runs.preparation import Inputs, embed_inputs, prepare_run
+from conxp.oracles.registry import ERASERS
+from conxp.runs.preparation import Inputs, embed_inputs
+from conxp.runs.recipes import recipe
 from conxp.runs.run import Run
 from conxp.runs.settings import Settings
 
@@ -162,7 +163,7 @@ def _study(
     embedded = embed_inputs(Inputs.of(model, source, **shared), seed)
     preferred = cases.ZERO_SHOT if embedded.to_clip is None else cases.FINE_TUNED
     for way, (settings, most) in ways.items():
-        run = prepare_run(embedded, words, False, settings)
+        run = recipe(settings).prepare_run(embedded, words, False, settings)
         behaviors = cases.choose_behaviors(run, preferred, most)
         preferred = [(each.label, each.predicted) for each in behaviors] + preferred  # the same, if it can be
         correct, labelled = run.subject.accuracy

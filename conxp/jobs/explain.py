@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import fields, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -12,19 +12,23 @@ import numpy as np
 from conxp import cluster
 from conxp import progress as reporting
 from conxp.behaviors.cells import CONFUSIONS, Behavior
+from conxp.concepts.sources import ConceptSource, concepts_from
 from conxp.concepts.words import read_words
 from conxp.data.classes import find_classes
 from conxp.data.textfiles import Listing, fold
-from conxp.errors import ConxpError, require_count
+from conxp.errors import ConxpError, require_count, require_options
 from conxp.files import user_path
+from conxp.models.subject import Subject
 from conxp.report.page import write_report
-from conxp.runs.erasure import share_removed
 from conxp.runs.folders import require_writable
 from conxp.runs.new_images import with_new_images
-from conxp.runs.paper import select_images
-from conxp.runs.preparation import Inputs, embed_inputs, prepare_run
+from conxp.runs.preparation import INPUTS, Inputs, embed_inputs
+from conxp.runs.recipes import recipe
 from conxp.runs.run import Interrupted, Rows, Run
-from conxp.runs.settings import Settings
+from conxp.runs.selection import exactly
+from conxp.runs.settings import OPTIONS, Settings
+from conxp.runs.storage import load_run
+from conxp.runs.summary import share_removed
 
 WORDS_USED = "Words used: "
 
@@ -39,7 +43,7 @@ def explain_model(
     wrong: bool = False,
     confusions: int = CONFUSIONS,
     behaviors: Mapping[str, Rows] | None = None,
-    concepts: Listing | None = None,
+    concepts: Listing | ConceptSource | None = None,
     select: bool = False,
     from_run: Run | str | os.PathLike[str] | None = None,
     out: str | os.PathLike[str] | None = None,
@@ -54,15 +58,16 @@ def explain_model(
     model: a `torch.nn.Module`, or a name as `--model` takes it. None is zero-shot CLIP.
     images: a folder, a table of paths and labels, or a torch `Dataset`.
     behaviors: sets of images to explain by name, as masks or rows, in place of cells of the confusion matrix.
+    concepts: words; or a function that, given the `Subject`, maps names to a score for each image.
     from_run: a run whose model, reference set and words explain these new images (`--from`).
     report: with `out`, write the HTML report there too.
     client: a Dask `Client`, or a scheduler's address (`--scheduler`), to embed and enumerate on.
     options: of the model, `weights`, `layer`, `preprocess`, `probe`, `single_label` and `features` (whose
         head is then `model`); of the data, `reference`, `classes` and `names`; of CLIP, `clip`, `prompts` and
-        `templates`; `device`; and the fields of `Settings`, such as `eraser`, `limit` and `paper`. `top` is
-        10 here, where the command prints 5.
+        `templates`; `device`; and the fields of `Settings`, such as `eraser`, `limit` and `paper`.
     """
-    changes = {field.name: options.pop(field.name) for field in fields(Settings) if field.name in options}
+    require_options(options, [*OPTIONS, *INPUTS, *explain_model.__kwdefaults__])  # type: ignore[misc]
+    changes = {name: options.pop(name) for name in OPTIONS if name in options}
     settings, inputs = Settings.of(**changes), Inputs.of(model, images, **options)
     require_count("confusions", confusions, 0)
     if behaviors is not None and (label is not None or predicted is not None or correct or wrong):
@@ -71,7 +76,7 @@ def explain_model(
         )
     if out is not None:
         require_writable(user_path(out), overwrite)
-    words = None if concepts is None else read_words(concepts)
+    words = None if concepts is None or callable(concepts) else read_words(concepts)
     exact = words is not None and not select and settings.size is None
 
     def check_classes(spellings: Mapping[str, int], outputs: Sequence[int]) -> None:
@@ -81,9 +86,15 @@ def explain_model(
 
     with reporting.showing(progress), cluster.using(client):
         if from_run is None:
-            run = prepare_run(embed_inputs(inputs, settings.seed, check_classes), words, exact, settings)
-        elif words is None:
-            run = with_new_images(_loaded(from_run), inputs, changes)
+            embedded = embed_inputs(inputs, settings.seed, check_classes)
+            run = recipe(settings).prepare_run(embedded, words, exact, settings)
+            if callable(concepts):
+                pool = exactly(concepts_from(concepts, run.subject))
+                run = replace(run, pool=pool, order=np.arange(len(pool.concepts)))
+        elif concepts is None:
+            run = with_new_images(
+                from_run if isinstance(from_run, Run) else load_run(from_run), inputs, changes
+            )
         else:
             raise ConxpError("The saved run decides the words, so --from does not take --concepts.")
         if behaviors is not None:
@@ -91,9 +102,8 @@ def explain_model(
         else:
             most = len(run.subject.images) if from_run is not None else confusions
             selected = run.select_behaviors(label, predicted, correct=correct, wrong=wrong, confusions=most)
-        run = explain_behaviors(run, select_images(run, selected) if settings.paper else selected)
-    unsaid = [note for note in run.subject.images.notes if note not in run.subject.about.get("notes", ())]
-    run = _with_note_on_words(replace(run, subject=run.subject.noting(*unsaid)) if unsaid else run)
+        run = explain_behaviors(run, recipe(run.settings).select_images(run, selected))
+    run = replace(run, subject=_with_note_on_words(run.subject.noting(*run.subject.images.notes), run))
     if out is not None:
         run.save(out, overwrite)
         if report:
@@ -114,12 +124,6 @@ def explain_behaviors(run: Run, behaviors: Sequence[Behavior]) -> Run:
     return replace(run, behaviors=tuple(explained))
 
 
-def _loaded(run: Run | str | os.PathLike[str]) -> Run:
-    from conxp.runs.storage import load_run
-
-    return run if isinstance(run, Run) else load_run(run)
-
-
 def _require_no_class(words: Sequence[str], classes: Sequence[str]) -> None:
     names = set(map(fold, classes))
     if same := [word for word in words if fold(word) in names]:
@@ -129,20 +133,17 @@ def _require_no_class(words: Sequence[str], classes: Sequence[str]) -> None:
         )
 
 
-def _with_note_on_words(run: Run) -> Run:
+def _with_note_on_words(subject: Subject, run: Run) -> Subject:
     """How well the features express the words that were used, and how much of each SpLiCE removes."""
-    if run.quality is None or not run.behaviors:
-        return run
-    largest = max(run.behaviors, key=lambda behavior: len(behavior.words))
-    quality, removed = (
-        run.quality[largest.vocabulary],
-        share_removed(run.subject, run.concepts(largest), run.settings),
-    )
+    largest = max(run.behaviors, key=lambda behavior: len(behavior.words), default=None)
+    if largest is None or (quality := largest.vocabulary.quality) is None:
+        return subject
     note = (
         f"{WORDS_USED}median R² {np.median(quality):.2f}, lowest {quality.min():.2f} "
         f"({largest.words[quality.argmin()]})."
     )
-    if removed is not None:
+    if (removed := share_removed(run, largest)) is not None:
         note += f" Erasing one removes {np.median(removed):.0%} of it (lowest {removed.min():.0%})."
-    earlier = [line for line in run.subject.about.get("notes", ()) if not line.startswith(WORDS_USED)]
-    return replace(run, subject=replace(run.subject, about={**run.subject.about, "notes": [*earlier, note]}))
+    return replace(
+        subject, notes=(*(line for line in subject.notes if not line.startswith(WORDS_USED)), note)
+    )

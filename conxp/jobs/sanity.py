@@ -47,7 +47,7 @@ def check_erasure(
     *,
     tags: str | os.PathLike[str] | None = None,
     concepts: Listing | None = None,
-    eraser: str = "ortho",
+    eraser: Any = "ortho",
     size: int | None = None,
     seed: int = 0,
     progress: bool = False,
@@ -59,7 +59,7 @@ def check_erasure(
     concepts: the words; by default, the first `size` that `explain_model` would select.
     options: those of `explain_model` for the model and the data.
     """
-    settings, inputs = Settings(eraser=eraser, size=size, seed=seed), Inputs.of(model, images, **options)
+    settings, inputs = Settings.of(eraser=eraser, size=size, seed=seed), Inputs.of(model, images, **options)
     if inputs.source.is_zero_shot:
         raise ConxpError(
             "These checks judge the map from a model's features to CLIP. Name the model with --model."
@@ -75,7 +75,7 @@ def check_erasure(
         if tagged:
             tagged = replace(tagged, present=tagged.present[np.isin(listed.names, subject.images.names)])
         if words := list(tagged.words) if tagged else words:
-            vocabulary = concept_vectors(embedded.clip, words, embedded.templates)
+            vocabulary = concept_vectors(embedded.clip, words, subject.templates)
         else:
             vocabulary = _selected(prepare_run(embedded, None, False, settings))
         strengths = embedded.clip_embeddings[: len(subject.features)] @ vocabulary.vectors.T
@@ -84,14 +84,14 @@ def check_erasure(
         edits = {"ours": _edit(build_eraser(subject, vocabulary, settings))}
         for method in MAPS_BACK:
             edits[f"paper, {method}"] = _round_trip(
-                embedded, vocabulary, Settings(eraser, seed=seed, paper=True), method
+                embedded, vocabulary, replace(settings, paper=True), method
             )
         checks = {name: sanity_checks(subject.features, tagged, edit, seed) for name, edit in edits.items()}
-    return SanityChecks(eraser, tagged.source, checks)
+    return SanityChecks(settings.eraser, tagged.source, checks)
 
 
 def _selected(run: Run) -> Concepts:
-    size = run.settings.size or (WITHOUT_CLOSED_FORM if run.settings.eraser == "leace" else SMALLEST)
+    size = run.settings.size or (SMALLEST if run.settings.eraser_kind.affine else WITHOUT_CLOSED_FORM)
     return run.pool.concepts.take(run.order[:size])
 
 

@@ -14,10 +14,11 @@ from conxp.concepts.pruning import near_duplicates, read_lexicon
 from conxp.concepts.words import caption_means, pool_words, read_words
 from conxp.data.textfiles import Listing, fold
 from conxp.errors import ConxpError, require_choice, require_count
-from conxp.oracles import ERASERS
+from conxp.oracles.registry import AS_IN_PAPER
 from conxp.runs.erasure import build_oracles
 from conxp.runs.paper import has_trivial_explanation
-from conxp.runs.preparation import Inputs, embed_inputs, prepare_run
+from conxp.runs.preparation import Inputs, embed_inputs
+from conxp.runs.recipes import recipe
 from conxp.runs.run import Run
 from conxp.runs.selection import order_pool
 from conxp.runs.settings import Settings
@@ -64,7 +65,7 @@ def study_vocabulary(
     base: Listing | None = None,
     rarest_first: bool = False,
     lexicon: Listing | None = None,
-    erasers: Sequence[str] = ERASERS,
+    erasers: Sequence[str] = tuple(AS_IN_PAPER),
     alpha: float = 0.75,
     max_size: int = 500,
     progress: bool = False,
@@ -77,7 +78,7 @@ def study_vocabulary(
     options: `order`, `paper`, `map_back` and `seed`, and those of `explain_model` for the model and the data.
     """
     for eraser in erasers or [""]:
-        require_choice("eraser", eraser, ERASERS)
+        require_choice("eraser", eraser, AS_IN_PAPER)
     if not 0 < alpha <= 1:
         raise ConxpError(f"alpha must be above 0 and at most 1, not {alpha}.")
     require_count("max_size", max_size)
@@ -95,16 +96,16 @@ def study_vocabulary(
 
     with reporting.showing(progress):
         embedded = embed_inputs(Inputs.of(model, images, **options), settings.seed)
-        repeats = near_duplicates(caption_means(embedded.clip, words, embedded.templates))
+        repeats = near_duplicates(caption_means(embedded.clip, words, embedded.subject.templates))
         words = [word for word, repeat in zip(words, repeats, strict=True) if not repeat]
-        run = prepare_run(embedded, words, False, settings)
+        run = recipe(settings).prepare_run(embedded, words, False, settings)
         word, near = run.pool.near_class.T
         in_data = np.isin(near, run.subject.classes_in_data)
         steps |= {
             "unlike any commoner word": len(words),
             "unlike any class": len(words) - len(set(word[in_data])),
         }
-        if run.quality is not None and not settings.paper:
+        if run.subject.to_clip is not None:
             steps["expressed by the features"] = int(np.count_nonzero(run.pool.weights))
         run = replace(run, order=order_pool(run.subject, run.pool, settings, count=max_size))
         rows = np.random.default_rng(settings.seed).permutation(np.flatnonzero(run.subject.images.held_out))
@@ -127,7 +128,7 @@ def alpha_curves(
         vocabulary, found = run.pool.concepts.take(run.order[:size]), {}
         for eraser in erasers:
             try:
-                oracles = build_oracles(run.subject, vocabulary, rows, replace(run.settings, eraser=eraser))
+                oracles = build_oracles(run.subject, vocabulary, rows, run.settings.changed(eraser=eraser))
                 found[eraser] = float(has_trivial_explanation(oracles).mean())
             except ConxpError as error:
                 stopped.setdefault(eraser, f"At {size} words: {error}")

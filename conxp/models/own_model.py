@@ -19,11 +19,11 @@ from conxp.data.textfiles import Listing, read_list
 from conxp.engine.oracle import to_numpy
 from conxp.errors import ConxpError
 from conxp.files import user_path
+from conxp.models.classifier import Classifier, Source
 from conxp.models.embedding import embed
-from conxp.models.encoders import Encoder, Preprocess
 from conxp.models.heads import last_steps, linear_head, plain_head, two_sided
 from conxp.models.inputs import choose_preprocessing, sample_batch
-from conxp.models.loading.libraries import Model, load_model
+from conxp.models.loading.libraries import load_model
 from conxp.models.outputs import Outputs, match_outputs, settle_order
 from conxp.models.probe import fit_probe
 from conxp.models.splitting import split
@@ -34,60 +34,25 @@ SIGMOID = "The model ends in a sigmoid, as a multi-label classifier does"
 
 
 @dataclass(frozen=True, eq=False)
-class Source:
-    """How the user names a classifier. These are options of `explain_model`."""
-
-    model: Any
-    weights: str | os.PathLike[str] | None = None
-    layer: str | None = None
-    preprocess: Preprocess | str | None = None
-    probe: bool = False
-    features: Any = None
-    """The images' features, if the user has them already. `model` is then the head."""
-    single_label: bool = False
-    """The highest output is the answer, though the model looks multi-label."""
-
-    @property
-    def is_zero_shot(self) -> bool:
-        """open_clip's names hold a slash and, unlike a library's prefix or a function, no colon before it."""
-        if not isinstance(self.model, str):
-            return self.model is None and self.features is None
-        prefix = self.model.partition(":")[0]
-        looks_like_clip = prefix in ("clip", "hf-hub", "local-dir") or "/" in prefix
-        return looks_like_clip and not prefix.endswith(".py") and not os.path.exists(self.model)
-
-    @property
-    def own_options(self) -> list[str]:
-        """The options given that only a model of the user's own can take."""
-        return [name for name in ("weights", "layer", "probe") if getattr(self, name)]
-
-
-@dataclass(frozen=True, eq=False)
-class Classifier:
+class Opened:
     """A model cut in two and matched to the data's classes, before any image is embedded."""
 
-    encoder: Encoder | None
-    """None where the user gave the features."""
+    classifier: Classifier
     head: Head | None
     """None until the probe is fitted."""
     matched: Outputs
-    classes: tuple[str, ...]
-    about: dict[str, Any]
-    names: Names | None = None
 
 
-def open_classifier(
-    source: Source, images: ImageSet, classes: Listing | None = None, names: Names | None = None
-) -> Classifier:
+def open_classifier(source: Source, images: ImageSet, classes: Listing | None = None) -> Opened:
     given = () if classes is None else read_list(classes, phrases=True, distinct=False)
     if source.features is None:
-        model, encoder, head, about = open_model(source, images)
-        width = about["features"]
+        classifier, head, width = open_model(source, images)
     else:
-        model, encoder, width = None, None, _features(source, len(images)).shape[1]
+        classifier = Classifier("features", "a head on the features given")
+        width = _features(source, len(images)).shape[1]
         head = None if source.probe else _float64_head(source.model, width)
-        about = {"model": "a head on the features given", "preprocessing": "", "features": width}
 
+    model = classifier.model
     if head is None:
         if given:
             raise ConxpError("A probe's classes are those of the images, so it takes no --classes.")
@@ -98,11 +63,11 @@ def open_classifier(
             _refuse_multi_label(model.multi_label if model else SIGMOID * _drops_sigmoid(source.model))
         known = (model.classes, model.imagenet) if model else ((), False)
         matched = match_outputs(count, images.classes, given, *known)
-    return Classifier(encoder, head, matched, matched.shown(images.classes, names), about, names)
+    return Opened(classifier, head, matched)
 
 
-def open_model(source: Source, images: ImageSet) -> tuple[Model, Encoder, Head | None, dict[str, Any]]:
-    """The model, its two halves, and what a saved run needs in order to find them again."""
+def open_model(source: Source, images: ImageSet) -> tuple[Classifier, Head | None, int]:
+    """With its head, and the number of features."""
     model = load_model(source.model, source.weights, needs_head=not source.probe)
     preprocess = choose_preprocessing(model, images, source.preprocess)
     sample = sample_batch(images, preprocess)
@@ -118,56 +83,50 @@ def open_model(source: Source, images: ImageSet) -> tuple[Model, Encoder, Head |
     model = replace(model, multi_label=SIGMOID) if halves.sigmoid else model
     weights = source.weights and os.path.abspath(user_path(source.weights))
     title = model.name + (f" with the weights in {Path(weights).name}" if weights else "")
-    about = {
-        "model": title + ", under a linear probe" * source.probe,
-        "fingerprint": halves.encoder.fingerprint,
-        "preprocessing": halves.encoder.preprocessing or "none: the data set's tensors as they are",
-        "features": halves.width,
-        "notes": list(model.notes),
-        "source": {
-            "model": source.model if isinstance(source.model, str) else None,
-            "weights": weights,
-            "layer": source.layer,
-            "preprocess": source.preprocess if isinstance(source.preprocess, str) else None,
-            "probe": source.probe,
-        },
-    }
-    progress.note("\n".join([f"Preprocessing: {about['preprocessing']}", *model.notes]))
-    return model, halves.encoder, halves.head, about
+    name, steps = (given if isinstance(given, str) else None for given in (source.model, source.preprocess))
+    classifier = Classifier(
+        "model",
+        title + ", under a linear probe" * source.probe,
+        halves.encoder.fingerprint,
+        halves.encoder.preprocessing or "none: the data set's tensors as they are",
+        Source(name, weights, source.layer, steps, source.probe),
+        encoder=halves.encoder,
+        model=model,
+    )
+    progress.note("\n".join(_notes(classifier)))
+    return classifier, halves.head, halves.width
+
+
+def _notes(classifier: Classifier) -> list[str]:
+    return [f"Preprocessing: {classifier.preprocessing}", *classifier.model.notes] if classifier.model else []
 
 
 def classify(
-    classifier: Classifier, source: Source, images: ImageSet, seed: int = 0, device: str | None = None
+    opened: Opened, source: Source, images: ImageSet, names: Names | None, seed: int, device: str | None
 ) -> Subject:
     """The subject, still without its map to CLIP. Its accuracy is shown at once, in case of a mismatch."""
+    classifier, head, notes = opened.classifier, opened.head, _notes(opened.classifier)
     if classifier.encoder:
         images, features = embed(images, classifier.encoder, device=device)
     else:
         features = _features(source, len(images))
-    head, about = classifier.head, classifier.about
-    notes = [f"Preprocessing: {about['preprocessing']}"] * bool(about["preprocessing"])
-    notes += about.get("notes", ())
     if head is None:
         head, unseen = fit_probe(images, features, seed)
         splits = np.where(unseen & images.held_out, "test", "train")
         images = replace(images, splits=tuple(splits.tolist()))
         notes.append("The behaviours and the accuracy come from images that the probe was not fitted on.")
-    else:
-        if not source.single_label and _hides_sigmoid(head, features):
-            _refuse_multi_label(
-                "The model's outputs lie between 0 and 1 but do not sum to 1, as a sigmoid's do"
-            )
+    elif not source.single_label and _hides_sigmoid(head, features):
+        _refuse_multi_label("The model's outputs lie between 0 and 1 but do not sum to 1, as a sigmoid's do")
 
     predictions = predict(head, features)
-    matched = settle_order(classifier.matched, images.labels, predictions)
-    classes = matched.shown(images.classes, classifier.names)
+    matched = settle_order(opened.matched, images.labels, predictions)
+    classes = matched.shown(images.classes, names)
     notes += [f"Outputs: {len(classes):,}, named by {matched.source}."] * bool(matched.source)
-    about = about | {"notes": notes}
-    subject = Subject(images, features, head, classes, matched.of_class, predictions, about=about)
+    subject = Subject(classifier, images, features, head, classes, matched.of_class, predictions)
     right, judged = subject.accuracy
     if judged:
         progress.note(f"Accuracy: {right / judged:.1%} on {judged:,} images")
-    return subject
+    return subject.noting(*notes)
 
 
 def _refuse_multi_label(evidence: str) -> None:

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -12,6 +12,7 @@ import torch
 
 from conxp.data.images import UNLABELLED, ImageSet
 from conxp.errors import ConxpError
+from conxp.models.classifier import Classifier
 from conxp.oracles.logits import Head
 
 ROWS_PER_STEP = 8192
@@ -21,6 +22,7 @@ ROWS_PER_STEP = 8192
 class Subject:
     """Zero-shot CLIP is the case where the features are CLIP's unit embeddings and `to_clip` is None."""
 
+    classifier: Classifier
     images: ImageSet
     features: np.ndarray
     """float32[N, d], where erasure takes place."""
@@ -36,12 +38,20 @@ class Subject:
     """float64[CLIP's d, d]: the linear part of the map from features to CLIP's space."""
     extra_reference: np.ndarray | None = None
     """float32[M, d]: the features of further images that belong to the reference set alone."""
-    about: Mapping[str, Any] = field(default_factory=dict)
-    """For the manifest, as JSON: at least `model`, `clip` and `preprocessing`."""
+    clip: str = ""
+    """The CLIP model that gives words their meaning."""
+    templates: tuple[str, ...] = ()
+    map_quality: float | None = None
+    """The held-out R² of the map to CLIP."""
+    notes: tuple[str, ...] = ()
+    """For the user to read."""
     clip_center: np.ndarray | None = None
     """float64[CLIP's d]: where the map to CLIP takes `center`."""
     centered: bool = False
     """The features are centred already, as the paper's are."""
+    entry: torch.nn.Linear | None = None
+    own_head: Head | None = None
+    """For the paper's features: the map to them from the model's, and the head that takes the model's."""
     outside_reference: bool = False
     """The images are new ones, and the reference set is `extra_reference` alone."""
     clip_embeddings: np.ndarray | None = None
@@ -49,9 +59,16 @@ class Subject:
     device: str | None = None
     """Where its oracles run. It is not saved, and None is the best that there is."""
 
-    def noting(self, *notes: str, **facts: Any) -> Subject:
-        """With more lines for the user to read, and more facts for the manifest."""
-        return replace(self, about={**self.about, **facts, "notes": [*self.about.get("notes", ()), *notes]})
+    def noting(self, *notes: str) -> Subject:
+        return replace(self, notes=tuple(dict.fromkeys(self.notes + notes)))
+
+    @property
+    def about(self) -> dict[str, Any]:
+        """Where it came from, as `--json` and the manifest give it."""
+        width = self.features.shape[1] if self.entry is None else self.entry.in_features
+        words = {"clip": self.clip, "templates": list(self.templates), "notes": list(self.notes)}
+        quality = {} if self.map_quality is None else {"map_quality": self.map_quality}
+        return self.classifier.described(width) | words | quality
 
     @cached_property
     def labels(self) -> np.ndarray:
@@ -99,7 +116,7 @@ class Subject:
         return vectors if self.to_clip is None else vectors @ self.to_clip
 
     def __repr__(self) -> str:
-        return f"<{self.about.get('model', 'a classifier')} on {len(self.images):,} images>"
+        return f"<{self.classifier.title} on {len(self.images):,} images>"
 
 
 def predict(head: Head, features: np.ndarray) -> np.ndarray:

@@ -1,3 +1,1 @@
-"""Heads and erasers as batched oracles, and the closed form for linear heads."""
-
-ERASERS = ("ortho", "splice", "leace")
+"""Heads and erasers as batched oracles."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence, Sized
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,11 +12,11 @@ from torch import Tensor
 
 from conxp.engine.oracle import require_concept_count, to_numpy
 from conxp.errors import ConxpError, require_choice
-from conxp.oracles import ERASERS
 from conxp.oracles.devices import find_device, one_thread
-from conxp.oracles.erasers import DirectionEraser, Eraser, Ortho
+from conxp.oracles.erasers import DirectionEraser
 from conxp.oracles.heads import HeadOracles
 from conxp.oracles.logits import Head
+from conxp.oracles.registry import ERASERS, Fitting, own_eraser
 
 SMALL_PAIRS = 1_000_000
 """Threads gain nothing on Ortho's set-up for so few images times concepts."""
@@ -25,7 +26,7 @@ def head_oracles(
     embeddings: Any,
     concepts: Any,
     head: Head,
-    eraser: str | Eraser = "ortho",
+    eraser: Any = "ortho",
     train: Any = None,
     *,
     predictions: Any = None,
@@ -35,7 +36,8 @@ def head_oracles(
     """One oracle per row of `embeddings` [N, d], over `concepts` [n, d]. Both are used as given.
 
     head: any module or function from [B, d] to logits. A `torch.nn.Linear` takes the closed form.
-    eraser: "ortho", "splice", "leace", or an object with `erase(embeddings, masks)`.
+    eraser: "ortho", "splice", "leace", an object with `erase(embeddings, masks)`, or a class or function
+        that makes one from a `Fitting`.
     train: the sample that LEACE is fitted on; by default, the embeddings.
     predictions: the class that each oracle must keep; by default, the head's own.
     words: the concepts' names, for error messages.
@@ -55,16 +57,12 @@ def head_oracles(
             raise ConxpError("There are no embeddings to explain.")
         if isinstance(eraser, str):
             require_choice("eraser", eraser, ERASERS)
-            concepts = _matrix("concepts", concepts, embeddings.device, embeddings.shape[1])
-            train = (
-                embeddings
-                if train is None
-                else _matrix("train", train, embeddings.device, embeddings.shape[1])
-            )
-            eraser = _named_eraser(eraser if n else "ortho", concepts, train, words)
-        elif not callable(getattr(eraser, "erase", None)):
-            raise ConxpError(f"eraser must be one of {ERASERS} or an object with erase(embeddings, masks).")
-        elif isinstance(eraser, DirectionEraser) and eraser.directions.shape != (n, embeddings.shape[1]):
+        if isinstance(eraser, str | type) or not hasattr(eraser, "erase"):
+            kind = ERASERS[eraser if n else "ortho"] if isinstance(eraser, str) else own_eraser(eraser)
+            matrix = partial(_matrix, device=embeddings.device, width=embeddings.shape[1])
+            sample = embeddings if train is None else matrix("train", train)
+            eraser = kind.fit(Fitting(matrix("concepts", concepts), lambda: sample, words))
+        if isinstance(eraser, DirectionEraser) and eraser.directions.shape != (n, embeddings.shape[1]):
             raise ConxpError(
                 f"The eraser's directions have shape {tuple(eraser.directions.shape)}, but there are {n} "
                 f"concepts and the embeddings have {embeddings.shape[1]} dimensions."
@@ -72,18 +70,6 @@ def head_oracles(
         return HeadOracles(
             embeddings, n, head, eraser, None if predictions is None else to_numpy(predictions)
         )
-
-
-def _named_eraser(name: str, concepts: Tensor, train: Tensor, words: Sequence[str] | None) -> Eraser:
-    if name == "splice":
-        from conxp.oracles.splice import Splice
-
-        return Splice(concepts)
-    if name == "leace":
-        from conxp.oracles.leace import Leace
-
-        return Leace(concepts, train, words)
-    return Ortho(concepts, words=words)
 
 
 def _matrix(name: str, array: Any, device: str | torch.device | None, width: int | None = None) -> Tensor:

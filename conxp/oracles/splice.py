@@ -9,6 +9,8 @@ from conxp.errors import ConxpError
 from conxp.oracles.erasers import AffineEraser
 from conxp.oracles.lasso import nonnegative_lasso
 
+REACH = 0.01  # a change of strengths that the features make this much less readily than others is left out
+
 
 class Splice(AffineEraser):
     """Writes the unit embedding z as `w @ concepts` plus a residual, and subtracts the erased terms.
@@ -18,7 +20,8 @@ class Splice(AffineEraser):
     `residual=False` drops it, as the paper does.
 
     To erase from features that are not in the concepts' space, give the linear map `to_concepts` [D, d]
-    into that space, and the `directions` [n, d] that stand for the concepts among the features.
+    into that space. Each concept's direction is then the shortest change of the features that moves every
+    strength as the concept's own vector does; where the features cannot do that, it comes closest.
     """
 
     name = "splice"
@@ -31,15 +34,15 @@ class Splice(AffineEraser):
         penalty: float = 0.01,
         residual: bool = True,
         to_concepts: Tensor | None = None,
-        directions: Tensor | None = None,
     ) -> None:
         if not penalty > 0:
             raise ConxpError(f"SpLiCE's penalty must be positive, not {penalty}.")
         self.concepts = torch.as_tensor(concepts, dtype=torch.float64)
-        self.directions = (
-            self.concepts if directions is None else torch.as_tensor(directions).to(self.concepts)
-        )
-        self.to_concepts = None if to_concepts is None else torch.as_tensor(to_concepts).to(self.concepts)
+        self.directions, self.to_concepts, self.removed = self.concepts, to_concepts, None
+        if to_concepts is not None:
+            readers = self.concepts @ to_concepts
+            self.directions = self.concepts @ (torch.linalg.pinv(readers, rtol=REACH) @ self.concepts).T
+            self.removed = (self.directions * readers).sum(1).cpu().numpy()
         self.center = self.concepts.new_zeros(self.directions.shape[1])
         if center is not None:
             self.center = torch.as_tensor(center).to(self.concepts)

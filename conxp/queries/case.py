@@ -5,7 +5,7 @@ from __future__ import annotations
 import difflib
 import os
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -90,6 +90,7 @@ def case_of(run: Run, image: str | os.PathLike[str] | int) -> Case:
     if not run.behaviors:
         raise ConxpError("This run has no behaviours, and so no vocabulary.")
     behavior = own[0] if own else max(run.behaviors, key=lambda behavior: len(behavior.words))
+    run = run if behavior.settings == run.settings else replace(run, settings=behavior.settings)
     return Case(run, row, behavior.words, run.signs(behavior, [row])[0], run.oracles(behavior, [row])[0])
 
 

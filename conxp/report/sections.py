@@ -12,8 +12,8 @@ import numpy as np
 from conxp.analysis.halves import explain_halves
 from conxp.analysis.holdout import Holdout, hold_out
 from conxp.analysis.metrics import top_overlap
-from conxp.analysis.repairs import Repair, Repairer, is_mistake
-from conxp.analysis.specificity import Elsewhere, Outside, effort, holds
+from conxp.analysis.repairs import Repair, find_repairs, is_mistake
+from conxp.analysis.specificity import Elsewhere, effort, elsewhere, holds
 from conxp.analysis.threads import background, light_work
 from conxp.behaviors.cells import FEW_IMAGES
 from conxp.behaviors.coverage import Finding, after_erasing
@@ -145,16 +145,11 @@ def _lead(behavior: ExplainedBehavior) -> Finding | None:
 
 class _Builder:
     def __init__(self, run: Run) -> None:
-        self.run, self.outside = run, Outside(run)
-        self._strongest: dict[int, list[int]] = {}
+        self.run = run
 
     @cached_property
     def holdout(self) -> Holdout:
         return hold_out(self.run)
-
-    @cached_property
-    def repairer(self) -> Repairer:
-        return Repairer(self.holdout)
 
     def detail(self, section: Section) -> Section:
         behavior = section.behavior
@@ -190,7 +185,7 @@ class _Builder:
 
     def _elsewhere(self, section: Section) -> Section:
         findings = [shown.finding for kind in KINDS for shown in section.shown[kind]]
-        counts = iter(self.outside.counts(section.behavior, findings))
+        counts = iter(elsewhere(self.run, section.behavior, findings))
         shown = {kind: [replace(s, elsewhere=next(counts)) for s in section.shown[kind]] for kind in KINDS}
         return replace(section, shown=shown)
 
@@ -201,7 +196,7 @@ class _Builder:
         behavior, shown = section.behavior, {kind: list(section.shown[kind]) for kind in KINDS}
         oracles = self.run.oracles(behavior)
         for own in shown.values():
-            covered = holds(self.run, oracles, behavior.signs, [each.finding for each in own[:PICTURED]])
+            covered = holds(behavior, oracles, behavior.signs, [each.finding for each in own[:PICTURED]])
             for rank, column in enumerate(covered.T):
                 own[rank] = replace(own[rank], pictures=behavior.rows[column][:PICTURES].tolist())
         return replace(section, shown=shown)
@@ -218,7 +213,7 @@ class _Builder:
         )
 
     def _repairs(self, section: Section) -> Section:
-        best = self.repairer.repairs(section.behavior)
+        best = find_repairs(self.holdout, section.behavior)
         same = best["fixes"].words == best["balance"].words
         return replace(section, repairs=list(best.values())[same:])
 
@@ -246,26 +241,10 @@ class _Builder:
         for finding in [lead] * (lead is not None) + ranked:
             for concept, sign in zip(finding.concepts, finding.signs, strict=True) if finding else ():
                 signs.setdefault(concept, sign)
-        chosen = list(signs)[:WORDS]
-        pooled, quality = behavior.vocabulary[chosen].tolist(), self.run.quality
-        return [
-            Word(
-                behavior.words[j],
-                signs[j],
-                self._strongest_in(word),
-                None if quality is None else quality[word],
-            )
-            for j, word in zip(chosen, pooled, strict=True)
-        ]
-
-    def _strongest_in(self, word: int) -> list[int]:
-        if word not in self._strongest:
-            subject = self.run.subject
-            reader = subject.pulled_back(self.run.pool.concepts.vectors[word]).astype(np.float32)
-            self._strongest[word] = np.argsort(-(subject.features @ reader), kind="stable")[
-                :PICTURES
-            ].tolist()
-        return self._strongest[word]
+        chosen, subject = behavior.vocabulary.take(list(signs)[:WORDS]), self.run.subject
+        strongest = np.argsort(-chosen.among(subject).astype(np.float32) @ subject.features.T, kind="stable")
+        qualities = [None] * len(chosen) if chosen.quality is None else chosen.quality.tolist()
+        return list(map(Word, chosen.words, signs.values(), strongest[:, :PICTURES].tolist(), qualities))
 
 
 def _opening(behavior: ExplainedBehavior, lead: Finding | None) -> list[int]:

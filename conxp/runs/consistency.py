@@ -28,7 +28,6 @@ def disagreement(run: Run, results: int, outputs: int | None) -> str | None:
         if not (
             behavior.label in (None, cell.label)
             and behavior.predicted in (None, cell.predicted)
-            and behavior.words == tuple(words[j] for j in behavior.vocabulary)
             and all(f.kind == kind and _fits(f, behavior) for kind in KINDS for f in behavior.findings(kind))
         ):
             return repr(behavior.name)

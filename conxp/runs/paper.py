@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
@@ -18,40 +17,42 @@ from conxp.errors import ConxpError
 from conxp.models.clip import Clip
 from conxp.models.heads import linear_head
 from conxp.models.subject import Subject, predict
-from conxp.oracles import ERASERS
+from conxp.oracles.heads import HeadOracles
 from conxp.oracles.logits import Head
+from conxp.oracles.registry import AS_IN_PAPER
 from conxp.runs.erasure import build_oracles
-from conxp.runs.selection import Pool
-
-if TYPE_CHECKING:
-    from conxp.oracles.heads import HeadOracles
-    from conxp.runs.preparation import Embedded
-    from conxp.runs.run import Run
+from conxp.runs.preparation import Embedded, with_quality
+from conxp.runs.run import Run
+from conxp.runs.selection import Pool, build_pool, order_pool
+from conxp.runs.settings import Settings
 
 MOST_IMAGES = 700
-SIZES = {"clip": 150, "vgg": 200, "other": 300}  # Table 1
 
 
-def vocabulary_size(subject: Subject) -> int:
-    return SIZES[_family(subject)]
-
-
-def _family(subject: Subject) -> str:
-    if "features" not in subject.about:
-        return "clip"
-    return "vgg" if "vgg" in subject.about["model"].lower() else "other"
-
-
-def as_in_paper(embedded: Embedded, method: str) -> tuple[Subject, Ridge | None]:
-    """The subject in CLIP's space, centred as in Definition D.1, and the map that took it there."""
+def prepare_run(embedded: Embedded, words: Sequence[str] | None, exact: bool, settings: Settings) -> Run:
+    """In CLIP's space, centred as in Definition D.1, with the vocabulary's size from Table 1."""
     subject = embedded.subject.noting("As in the paper: its centring, words, images and single-pass checks.")
-    if embedded.to_clip is not None:
-        forward, back = both_maps(embedded, method)
-        return round_trip(subject, forward, back), forward
-    classes = concept_vectors(embedded.clip, subject.classes, subject.about["prompts"])
-    head = linear_head(torch.tensor(classes.vectors), None)
-    subject = _moved(subject, _centered(embedded.clip_embeddings), head)
-    return replace(subject, predictions=predict(head, subject.features)), None
+    pool, classifier = build_pool(subject, embedded.clip, words, exact), subject.classifier
+    if classifier.kind == "zero-shot":
+        classes = concept_vectors(embedded.clip, subject.classes, classifier.prompts)
+        head, mean = (
+            linear_head(torch.tensor(classes.vectors), None),
+            embedded.clip_embeddings.mean(0, np.float64),
+        )
+        subject = _moved(
+            subject, _centered(embedded.clip_embeddings), head, AffineMap(np.eye(len(mean)), mean, 0 * mean)
+        )
+        subject, size = replace(subject, predictions=predict(head, subject.features)), 150
+    else:
+        forward, back = both_maps(embedded, settings.map_back)
+        subject, pool = with_quality(round_trip(subject, forward, back), pool, forward)
+        size = 200 if classifier.is_vgg else 300
+    if not exact:
+        pool = _pruned(pool, subject, embedded.clip)
+        settings = replace(
+            settings, size=settings.size or max(1, min(size, int(np.count_nonzero(pool.weights))))
+        )
+    return Run(subject, pool, order_pool(subject, pool, settings), settings)
 
 
 def both_maps(embedded: Embedded, method: str) -> tuple[Ridge, AffineMap]:
@@ -64,12 +65,10 @@ def _centered(embeddings: np.ndarray) -> np.ndarray:
     return unit(embeddings - embeddings.mean(0, dtype=np.float64))
 
 
-def pruned_as_in_paper(pool: Pool, subject: Subject, clip: Clip, templates: Sequence[str]) -> Pool:
+def _pruned(pool: Pool, subject: Subject, clip: Clip) -> Pool:
     """Appendix E's one rule, for words like an earlier word and for words like a class."""
-    if pool.exact:
-        return pool
     words, classes = (
-        unit(caption_means(clip, of, templates)) for of in (pool.concepts.words, subject.classes)
+        unit(caption_means(clip, of, subject.templates)) for of in (pool.concepts.words, subject.classes)
     )
     near = words @ classes.T > SIMILAR
     pruned = near_duplicates(words) | near[:, subject.classes_in_data].any(1)
@@ -78,8 +77,7 @@ def pruned_as_in_paper(pool: Pool, subject: Subject, clip: Clip, templates: Sequ
 
 def round_trip(subject: Subject, forward: AffineMap, back: AffineMap) -> Subject:
     """Erase in CLIP's space and map back before the head. The class to keep is still the model's own."""
-    returning = linear_head(torch.tensor(back.matrix), torch.tensor(back(np.zeros(back.matrix.shape[1]))))
-    head = subject.head
+    returning, head = _as_layer(back), subject.head
     if type(head) is torch.nn.Linear:
         head = linear_head(head.weight @ returning.weight, head(returning.bias))
     elif isinstance(head, torch.nn.Module):
@@ -88,16 +86,17 @@ def round_trip(subject: Subject, forward: AffineMap, back: AffineMap) -> Subject
         head = torch.nn.Sequential(returning, *layers)
     else:
         head = lambda points: subject.head(returning(points))  # noqa: E731
-    return _moved(subject, forward(subject.reference()), head)
+    return replace(_moved(subject, forward(subject.reference()), head, forward), own_head=subject.head)
 
 
-def _moved(subject: Subject, reference: np.ndarray, head: Head) -> Subject:
+def _as_layer(affine: AffineMap) -> torch.nn.Linear:
+    return linear_head(torch.tensor(affine.matrix), torch.tensor(affine(np.zeros(affine.matrix.shape[1]))))
+
+
+def _moved(subject: Subject, reference: np.ndarray, head: Head, entry: AffineMap) -> Subject:
     own, extra = np.split(reference.astype(np.float32), [len(subject.features)])
-    extra_reference = extra if len(extra) else None
-    subject = replace(subject, clip_embeddings=None)
-    return replace(
-        subject, features=own, extra_reference=extra_reference, head=head, to_clip=None, centered=True
-    )
+    subject = replace(subject, clip_embeddings=None, to_clip=None, centered=True, entry=_as_layer(entry))
+    return replace(subject, features=own, extra_reference=extra if len(extra) else None, head=head)
 
 
 def has_trivial_explanation(oracles: HeadOracles) -> np.ndarray:
@@ -109,14 +108,17 @@ def has_trivial_explanation(oracles: HeadOracles) -> np.ndarray:
 def select_images(run: Run, behaviors: Sequence[Behavior]) -> list[Behavior]:
     """Section 5.1: at most 700 of the images that have the trivial explanation under every eraser."""
     settings, selected = run.settings, []
-    erasers = [e for e in ERASERS if e != "splice" or e == settings.eraser or _family(run.subject) != "vgg"]
+    variants = {name: settings.changed(eraser=name) for name in AS_IN_PAPER}
+    if run.subject.classifier.is_vgg:  # the paper does not run SpLiCE on it
+        del variants["splice"]
+    variants[settings.eraser] = settings
     for behavior in behaviors:
-        rows, vocabulary = behavior.rows, run.pool.concepts.take(run.select_vocabulary(behavior))
-        for eraser in erasers:
+        rows, vocabulary = behavior.rows, run.select_vocabulary(behavior)
+        for eraser, variant in variants.items():
             if not len(rows):
                 break
             try:
-                oracles = build_oracles(run.subject, vocabulary, rows, replace(settings, eraser=eraser))
+                oracles = build_oracles(run.subject, vocabulary, rows, variant)
             except ConxpError as error:
                 if eraser == settings.eraser:
                     raise

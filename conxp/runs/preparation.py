@@ -15,18 +15,17 @@ from conxp.data.classes import Names
 from conxp.data.images import ImageSet
 from conxp.data.sources import load_images
 from conxp.data.textfiles import Listing
-from conxp.errors import ConxpError
+from conxp.errors import ConxpError, require_options
+from conxp.models.classifier import Source
 from conxp.models.clip import DEFAULT_CLIP, Clip, load_clip
 from conxp.models.embedding import embed
-from conxp.models.encoders import Encoder
-from conxp.models.own_model import Source, classify, open_classifier
+from conxp.models.own_model import classify, open_classifier
 from conxp.models.subject import Subject
-from conxp.models.zero_shot import zero_shot, zero_shot_classes
 from conxp.oracles.devices import encoding_device
-from conxp.runs import paper
 from conxp.runs.run import Run
 from conxp.runs.selection import WITHOUT_CLOSED_FORM, Pool, build_pool, order_pool
 from conxp.runs.settings import Settings
+from conxp.runs.zero_shot import zero_shot, zero_shot_classes
 from conxp.wording import abridged
 
 MOST_NAMED = 10
@@ -52,13 +51,11 @@ class Inputs:
     @classmethod
     def of(cls, model: Any, images: Any, **options: Any) -> Inputs:
         """From the flat options of the public functions."""
-        of_source = {name: options.pop(name) for name in Source.__annotations__ if name in options}
-        if unknown := sorted(set(options) - set(cls.__annotations__)):
-            raise ConxpError(f"There is no option {unknown[0]!r}.")
-        source = Source(model, **of_source)
-        if source.is_zero_shot and model not in (None, "clip"):
-            options["clip"] = model.removeprefix("clip:")
-        return cls(source, images, **options)
+        require_options(options, INPUTS)
+        source = Source(
+            model, **{name: options.pop(name) for name in Source.__annotations__ if name in options}
+        )
+        return cls(source, images, **options | ({"clip": source.clip} if source.clip else {}))
 
     def require_consistent(self) -> None:
         source = self.source
@@ -71,13 +68,15 @@ class Inputs:
             raise ConxpError("With features, add reference images to the images themselves, with no label.")
 
 
+INPUTS = [*[*Source.__annotations__][1:], *[*Inputs.__annotations__][2:]]
+
+
 @dataclass(frozen=True, eq=False)
 class Embedded:
     """A subject in its own feature space, with what CLIP makes of its reference set."""
 
     subject: Subject
     clip: Clip
-    templates: list[str]
     clip_embeddings: np.ndarray
     """Unit rows, one for each of `subject.reference()`."""
     to_clip: alignment.Ridge | None = None
@@ -90,39 +89,35 @@ def embed_inputs(inputs: Inputs, seed: int = 0, check: ClassCheck | None = None)
     templates, prompts = read_templates(inputs.templates), read_templates(inputs.prompts)
     source, images, device = inputs.source, load_images(inputs.images), inputs.device
     extra = None if inputs.reference is None else _not_among(load_images(inputs.reference), images)
-    classifier = (
-        None if source.is_zero_shot else open_classifier(source, images, inputs.classes, inputs.names)
-    )
-    if classifier:
-        classes, outputs = classifier.classes, classifier.matched.of_class
+    opened = None if source.is_zero_shot else open_classifier(source, images, inputs.classes)
+    if opened:
+        classes, outputs = opened.matched.shown(images.classes, inputs.names), opened.matched.of_class
     else:
         classes, outputs = zero_shot_classes(images, inputs.classes, inputs.names)
     if check:
         check(
             dict(zip(images.classes, outputs, strict=True)) | {n: i for i, n in enumerate(classes)}, outputs
         )
-    _require_enough(images, extra, mapped=classifier is not None)
+    _require_enough(images, extra, mapped=opened is not None)
 
     clip = replace(load_clip(inputs.clip), device=device)
-    if classifier is None:
+    if opened is None:
         clip = clip.preprocessed(source.preprocess, images)
-        subject = zero_shot(images, clip, classes, outputs, prompts, device)
-        if isinstance(source.preprocess, str):
-            subject = subject.noting(f"Preprocessing: {clip.preprocessing}", preprocess=source.preprocess)
+        subject = zero_shot(images, clip, classes, outputs, prompts, source, device)
         if extra:
             more = unit(embed(extra, clip.encoder, device=device).vectors).astype(np.float32)
             subject = replace(subject, extra_reference=more)
         embeddings, to_clip = subject.reference(), None
     else:
-        subject = classify(classifier, source, images, seed, device)
-        subject, embeddings = _beside_clip(subject, classifier.encoder, extra, clip, device)
+        subject = classify(opened, source, images, inputs.names, seed, device)
+        subject, embeddings = _beside_clip(subject, extra, clip, device)
         to_clip = alignment.align(subject.reference(), embeddings)
         subject = replace(subject, to_clip=to_clip.matrix, clip_center=to_clip.target_mean)
         subject = replace(subject, clip_embeddings=embeddings.astype(np.float16))
     report_files(subject.images)
     _require_enough(subject.images, extra, mapped=False)
-    subject = replace(subject, device=device).noting(clip=clip.name, templates=templates)
-    return Embedded(subject, clip, templates, embeddings, to_clip)
+    subject = replace(subject, device=device, clip=clip.name, templates=tuple(templates))
+    return Embedded(subject, clip, embeddings, to_clip)
 
 
 def _not_among(extra: ImageSet, images: ImageSet) -> ImageSet | None:
@@ -132,7 +127,7 @@ def _not_among(extra: ImageSet, images: ImageSet) -> ImageSet | None:
 
 
 def _beside_clip(
-    subject: Subject, encoder: Encoder | None, extra: ImageSet | None, clip: Clip, device: str | None
+    subject: Subject, extra: ImageSet | None, clip: Clip, device: str | None
 ) -> tuple[Subject, np.ndarray]:
     """The subject with its further reference images, and CLIP's unit embeddings of the reference set."""
     readable, embeddings = embed(subject.images, clip.encoder, device=device)
@@ -140,7 +135,7 @@ def _beside_clip(
         rows = np.isin(subject.images.names, readable.names)
         features, predictions = subject.features[rows], subject.predictions[rows]
         subject = replace(subject, images=readable, features=features, predictions=predictions)
-    if extra and encoder:
+    if extra and (encoder := subject.classifier.encoder):
         if extra.root and encoder.load()[1] is None:
             raise ConxpError(
                 "The model takes the data set's tensors as they are, and the reference images are files. "
@@ -155,30 +150,24 @@ def _beside_clip(
 
 def prepare_run(embedded: Embedded, words: Sequence[str] | None, exact: bool, settings: Settings) -> Run:
     """A run with no behaviours yet. `words` are the pool, by default the one that ships."""
-    subject, to_clip = embedded.subject, embedded.to_clip
-    pool = build_pool(subject, embedded.clip, words, embedded.templates, exact)
-    if settings.paper:
-        subject, to_clip = paper.as_in_paper(embedded, settings.map_back)
-        pool = paper.pruned_as_in_paper(pool, subject, embedded.clip, embedded.templates)
-        if settings.size is None and not exact:
-            size = min(paper.vocabulary_size(subject), int(np.count_nonzero(pool.weights)))
-            settings = replace(settings, size=max(size, 1))
-    quality = None
-    if to_clip is not None:
-        quality = to_clip.quality_along(pool.concepts.vectors)
-        subject = subject.noting(
-            f"Map to CLIP: held-out R² {to_clip.quality:.2f}; the features express "
-            f"{np.count_nonzero(quality >= alignment.EXPRESSIBLE):,} of the {len(quality):,} words.",
-            map_quality=to_clip.quality,
-        )
-        if not settings.paper:
-            subject, pool = _expressible(subject, pool, quality)
-    return Run(subject, pool, order_pool(subject, pool, settings), settings, quality=quality)
+    subject, pool = embedded.subject, build_pool(embedded.subject, embedded.clip, words, exact)
+    if embedded.to_clip is not None:
+        subject, pool = _expressible(*with_quality(subject, pool, embedded.to_clip))
+    return Run(subject, pool, order_pool(subject, pool, settings), settings)
 
 
-def _expressible(subject: Subject, pool: Pool, quality: np.ndarray) -> tuple[Subject, Pool]:
+def with_quality(subject: Subject, pool: Pool, to_clip: alignment.Ridge) -> tuple[Subject, Pool]:
+    quality = to_clip.quality_along(pool.concepts.vectors)
+    subject = replace(subject, map_quality=to_clip.quality).noting(
+        f"Map to CLIP: held-out R² {to_clip.quality:.2f}; the features express "
+        f"{np.count_nonzero(quality >= alignment.EXPRESSIBLE):,} of the {len(quality):,} words."
+    )
+    return subject, replace(pool, concepts=replace(pool.concepts, quality=quality))
+
+
+def _expressible(subject: Subject, pool: Pool) -> tuple[Subject, Pool]:
     """Words that the features cannot express are never selected. Those that the user insists on are named."""
-    good = quality >= alignment.EXPRESSIBLE
+    good = np.asarray(pool.concepts.quality) >= alignment.EXPRESSIBLE
     if good.sum() < (1 if pool.exact else min(WITHOUT_CLOSED_FORM, len(good) / 4)):
         raise ConxpError(
             f"From these images, the model's features predict only {good.sum()} of the {len(good):,} words "

@@ -15,13 +15,14 @@ from conxp.behaviors.coverage import Finding, top_findings
 from conxp.behaviors.histograms import Histogram, histogram
 from conxp.concepts.words import Concepts
 from conxp.data.classes import find_class, find_classes
+from conxp.deciders import explain_all
 from conxp.engine.plan import Clock
 from conxp.engine.results import KINDS, Kind, Result
 from conxp.errors import ConxpError
 from conxp.models.subject import Subject
 from conxp.progress import note
 from conxp.runs import erasure
-from conxp.runs.selection import Pool, choose_vocabulary, order_pool
+from conxp.runs.selection import Pool, choose_vocabulary
 from conxp.runs.settings import Settings
 from conxp.wording import KIND_NAMES
 
@@ -35,9 +36,9 @@ LEAST_RANKING_SECONDS = 2
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class ExplainedBehavior(Behavior):
-    vocabulary: np.ndarray
-    """int64[n], into the run's pool. Explanations number their concepts by place in it."""
-    words: tuple[str, ...]
+    settings: Settings
+    vocabulary: Concepts
+    """Explanations number their concepts by place in it."""
     results: Sequence[Result]
     """One for each of `rows`."""
     signs: np.ndarray
@@ -47,6 +48,10 @@ class ExplainedBehavior(Behavior):
     """The top ones by coverage."""
     survivors: int
     """The images that keep their answer when every concept is erased."""
+
+    @property
+    def words(self) -> tuple[str, ...]:
+        return self.vocabulary.words
 
     def findings(self, kind: Kind) -> tuple[Finding, ...]:
         return self.axps if kind == "axp" else self.cxps
@@ -90,8 +95,6 @@ class Run:
     """The pool's best words, best first. Each behaviour's vocabulary is cut from it."""
     settings: Settings
     behaviors: tuple[ExplainedBehavior, ...] = ()
-    quality: np.ndarray | None = None
-    """float64[P]: how well the features predict each word's strength in CLIP (held-out R²). None for CLIP."""
 
     def behavior(self, label: str | None = None, predicted: str | None = None) -> ExplainedBehavior:
         """The one with this label and prediction. A label alone means its correctly classified images."""
@@ -106,17 +109,17 @@ class Run:
 
     def concepts(self, behavior: ExplainedBehavior) -> Concepts:
         """Its vocabulary, with the vectors in CLIP's space."""
-        return self.pool.concepts.take(behavior.vocabulary)
+        return behavior.vocabulary
 
     def oracles(self, behavior: ExplainedBehavior, rows: Rows | None = None) -> HeadOracles:
-        """Under the behaviour's vocabulary, for its own images or for any rows of the run."""
+        """Under the behaviour's vocabulary and eraser, for its own images or for any rows of the run."""
         rows = behavior.rows if rows is None else np.asarray(rows)
-        return erasure.build_oracles(self.subject, self.concepts(behavior), rows, self.settings)
+        return erasure.build_oracles(self.subject, behavior.vocabulary, rows, behavior.settings)
 
     def strengths(self, behavior: ExplainedBehavior, rows: Rows | None = None) -> np.ndarray:
         """float64[len(rows), n], likewise."""
         rows = behavior.rows if rows is None else np.asarray(rows)
-        return erasure.strengths(self.subject, self.concepts(behavior), rows)
+        return erasure.strengths(self.subject, behavior.vocabulary, rows)
 
     def signs(self, behavior: ExplainedBehavior, rows: Rows | None = None) -> np.ndarray:
         return np.sign(self.strengths(behavior, rows)).astype(np.int8)
@@ -136,24 +139,23 @@ class Run:
         images = subject.labels, subject.predictions, subject.classes, subject.images.held_out
         return select_behaviors(*images, label=wanted[0], predicted=wanted[1], **filters)
 
-    def select_vocabulary(self, behavior: Rows | Behavior, reference: Rows | None = None) -> np.ndarray:
-        """Indices into the pool. With `reference`, only those rows of the run have a say in the ordering."""
-        order = self.order
-        if reference is not None:
-            order = order_pool(self.subject, self.pool, self.settings, reference)
-        return choose_vocabulary(self.subject, self.pool, order, self.behavior_of(behavior), self.settings)
+    def select_vocabulary(self, behavior: Rows | Behavior) -> Concepts:
+        return choose_vocabulary(
+            self.subject, self.pool, self.order, self.behavior_of(behavior), self.settings
+        )
 
     def explain(
-        self, behavior: Rows | Behavior, vocabulary: np.ndarray | None = None, **changes: Any
+        self, behavior: Rows | Behavior, vocabulary: Concepts | None = None, **changes: Any
     ) -> ExplainedBehavior:
-        """Explains any images of the run, leaving the run as it is. `changes` override its settings."""
-        from conxp.deciders import explain_all
+        """Explains any images of the run, leaving the run as it is.
 
+        `changes` override its settings, or those of a behaviour that was explained before.
+        """
         subject, behavior = self.subject, self.behavior_of(behavior)
-        settings = replace(self.settings, **changes)
-        if vocabulary is None:
-            vocabulary = choose_vocabulary(subject, self.pool, self.order, behavior, settings)
-        concepts = self.pool.concepts.take(vocabulary)
+        settings = getattr(behavior, "settings", self.settings).changed(**changes)
+        concepts = (
+            replace(self, settings=settings).select_vocabulary(behavior) if vocabulary is None else vocabulary
+        )
         oracles = erasure.build_oracles(subject, concepts, behavior.rows, settings)
         results = explain_all(oracles, **settings.enumeration, client=cluster.current())
         signs = erasure.signs(subject, concepts, behavior.rows)
@@ -182,8 +184,8 @@ class Run:
             behavior.rows,
             behavior.label,
             behavior.predicted,
-            vocabulary=np.asarray(vocabulary, np.int64),
-            words=concepts.words,
+            settings=settings,
+            vocabulary=concepts,
             results=results,
             signs=signs,
             axps=findings["axp"],

@@ -11,6 +11,7 @@ import torch
 from conxp.behaviors.cells import Behavior
 from conxp.concepts.ordering import familiarity, forward_selection
 from conxp.concepts.words import Concepts, concept_vectors, near_classes
+from conxp.deciders import explainable
 from conxp.engine.plan import MAX_TABLE
 from conxp.errors import ConxpError
 from conxp.models.clip import Clip
@@ -22,8 +23,6 @@ SMALLEST, LARGEST = 32, 128
 WITHOUT_CLOSED_FORM = MAX_TABLE
 """The most concepts whose masks can all be tried, which is what proves explanations then."""
 ENOUGH_EXPLAINED = 0.8
-SPLICE_STEP = 8
-"""SpLiCE decomposes the images afresh for every size, so its vocabulary grows in steps of this many."""
 FAR_FETCHED = 0.1
 """The weight of a word that is near no image, under a map to CLIP. A strong enough cue still wins."""
 SAMPLE = 5000
@@ -43,11 +42,13 @@ class Pool:
     """The user asked for exactly these words, so nothing is selected."""
 
 
-def build_pool(
-    subject: Subject, clip: Clip, words: Sequence[str] | None, templates: Sequence[str], exact: bool
-) -> Pool:
-    concepts = concept_vectors(clip, words, templates)
-    near = near_classes(concepts, concept_vectors(clip, subject.classes, templates))
+def exactly(concepts: Concepts) -> Pool:
+    return Pool(concepts, np.ones(len(concepts)), np.zeros((0, 2), np.int64), exact=True)
+
+
+def build_pool(subject: Subject, clip: Clip, words: Sequence[str] | None, exact: bool) -> Pool:
+    concepts = concept_vectors(clip, words, subject.templates)
+    near = near_classes(concepts, concept_vectors(clip, subject.classes, subject.templates))
     weights = np.where(near[:, subject.classes_in_data].any(1), 0.0, 1.0)
     return Pool(concepts, weights, np.argwhere(near), exact)
 
@@ -129,25 +130,25 @@ def _shape(points: np.ndarray) -> np.ndarray:
 
 def choose_vocabulary(
     subject: Subject, pool: Pool, order: np.ndarray, behavior: Behavior, settings: Settings
-) -> np.ndarray:
+) -> Concepts:
     """The shortest start of `order` under which some erasure changes enough of the behaviour's predictions.
 
     If none up to the cap is, the one that changes the most.
     """
-    from conxp.deciders import explainable
-
     if pool.exact:
-        return order
+        return pool.concepts
     if behavior.predicted is not None:
         words, classes = pool.near_class.T
         order = order[~np.isin(order, words[classes == subject.classes.index(behavior.predicted)])]
     if settings.size or not has_closed_form(subject, settings):
-        return order[: settings.size or WITHOUT_CLOSED_FORM]
+        return pool.concepts.take(order[: settings.size or WITHOUT_CLOSED_FORM])
     shares: dict[int, float] = {}
-    step = SPLICE_STEP if settings.eraser == "splice" else 1
-    for size in [*range(SMALLEST, min(LARGEST, len(order)), step), min(LARGEST, len(order))]:
+    for size in [
+        *range(SMALLEST, min(LARGEST, len(order)), settings.eraser_kind.growth),
+        min(LARGEST, len(order)),
+    ]:
         oracles = build_oracles(subject, pool.concepts.take(order[:size]), behavior.rows, settings)
         shares[size] = explainable(oracles).mean()
         if shares[size] >= ENOUGH_EXPLAINED:
             break
-    return order[: max(shares, key=lambda size: shares[size])]
+    return pool.concepts.take(order[: max(shares, key=lambda size: shares[size])])

@@ -2,16 +2,21 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-from typing import Any, Literal
+from collections.abc import Callable
+from dataclasses import dataclass, fields, replace
+from typing import Any, Literal, NoReturn
 
 from conxp.deciders.dispatch import ENGINES
 from conxp.engine.plan import METHODS
-from conxp.errors import ConxpError, require_choice, require_count
-from conxp.oracles import ERASERS
+from conxp.errors import ConxpError, require_choice, require_count, require_options
+from conxp.oracles.registry import AS_IN_PAPER, ERASERS, EraserKind, own_eraser
 
 ORDERS = ("forward", "strength", "frequency")
 MAPS_BACK = ("learned", "lstsq")
+
+OWN = " (your own)"
+"""Ends the name of an eraser or an enumerator that is the user's code. A saved run keeps only the name."""
+PAPER: dict[str, Any] = {"assume_monotone": True, "order": "strength"}
 
 
 @dataclass(frozen=True)
@@ -28,7 +33,7 @@ class Settings:
     """Seconds of enumeration for each behaviour. Ranking by coverage gets as long again for each kind."""
     assume_monotone: bool = False
     seed: int = 0
-    top: int = 10
+    top: int = 5
     """How many explanations of each kind to keep as a behaviour's findings."""
     order: str = "forward"
     """How the pool is ordered before a vocabulary is cut from it."""
@@ -36,20 +41,31 @@ class Settings:
     """Follow the paper wherever the defaults depart from it."""
     map_back: str = "learned"
     """With `paper`, the way back from CLIP's space to the model's features."""
+    own_eraser: EraserKind | None = None
+    own_method: Callable[..., Any] | None = None
 
     @classmethod
     def of(cls, **options: Any) -> Settings:
         """The user's options; with `paper` among them, over the paper's."""
         if options.get("map_back") and not options.get("paper"):
             raise ConxpError("--map-back needs --paper. By default, nothing is mapped back.")
-        papers: dict[str, Any] = (
-            {"assume_monotone": True, "order": "strength"} if options.get("paper") else {}
-        )
-        return cls(**(papers | options))
+        return cls().changed(**(PAPER if options.get("paper") else {}) | options)
+
+    def changed(self, **options: Any) -> Settings:
+        require_options(options, OPTIONS)
+        if "eraser" in options:
+            kind = None if isinstance(options["eraser"], str) else own_eraser(options["eraser"])
+            options |= {"eraser": kind.name + OWN if kind else options["eraser"], "own_eraser": kind}
+        if "method" in options:
+            own = options["method"] if callable(options["method"]) else None
+            name = getattr(own, "__name__", "enumerator") + OWN if own else options["method"]
+            options |= {"method": name, "own_method": own}
+        return replace(self, **options)
 
     def __post_init__(self) -> None:
-        require_choice("eraser", self.eraser, ERASERS)
-        require_choice("method", self.method, METHODS)
+        for name, choices in ("eraser", ERASERS), ("method", METHODS):
+            if not str(getattr(self, name)).endswith(OWN):
+                require_choice(name, getattr(self, name), choices)
         require_choice("engine", self.engine, ENGINES)
         require_choice("order", self.order, ORDERS)
         require_choice("map_back", self.map_back, MAPS_BACK)
@@ -62,8 +78,24 @@ class Settings:
             raise ConxpError(f"time_limit must be above 0 seconds, not {self.time_limit!r}.")
 
     @property
+    def eraser_kind(self) -> EraserKind:
+        if not self.eraser.endswith(OWN):
+            return (AS_IN_PAPER if self.paper else ERASERS)[self.eraser]
+        return self.own_eraser or EraserKind(self.eraser, lambda fitting: _unsaved("eraser"))
+
+    @property
     def enumeration(self) -> dict[str, Any]:
         """The arguments for `explain_all`."""
-        names = ("method", "engine", "limit", "depth", "time_limit", "assume_monotone", "seed")
+        names = ("engine", "limit", "depth", "time_limit", "assume_monotone", "seed")
+        method = self.own_method or _unsaved("method") if self.method.endswith(OWN) else self.method
         strategy = "paper" if self.paper and self.assume_monotone else None
-        return {name: getattr(self, name) for name in names} | {"strategy": strategy}
+        return {name: getattr(self, name) for name in names} | {"method": method, "strategy": strategy}
+
+
+OPTIONS = [field.name for field in fields(Settings) if not field.name.startswith("own_")]
+
+
+def _unsaved(option: str) -> NoReturn:
+    raise ConxpError(
+        f"This run's {option} is code, so it was not saved. Pass it: load_run(folder, {option}=...)."
+    )

@@ -5,7 +5,7 @@ from __future__ import annotations
 import hashlib
 import json
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import asdict, fields
 from importlib.metadata import version
 from pathlib import Path
@@ -26,6 +26,7 @@ from conxp.data.images import ImageSet
 from conxp.engine.results import KINDS, Explanations, Result
 from conxp.errors import ConxpError
 from conxp.files import user_path
+from conxp.models.classifier import Classifier
 from conxp.models.heads import linear_head
 from conxp.models.subject import Subject
 from conxp.oracles.logits import Head
@@ -33,13 +34,14 @@ from conxp.runs.consistency import disagreement
 from conxp.runs.folders import FORMAT, MANIFEST, STAGING, write_folder
 from conxp.runs.run import ExplainedBehavior, Run
 from conxp.runs.selection import Pool
-from conxp.runs.settings import Settings
+from conxp.runs.settings import OPTIONS, OWN, Settings
 
 FORMAT_VERSION = 2
 ARRAYS, EXPLANATIONS = "arrays.safetensors", "explanations.safetensors"
 IMAGES, RESULTS = "images.parquet", "results.parquet"
 LIBRARIES = ("numpy", "numba", "torch", "torchvision", "open_clip_torch", "timm", "pillow", "python-sat")
 RESULT_FIELDS = [field.name for field in fields(Result) if field.name not in ("axps", "cxps")]
+HEADS = ("head", "entry", "own_head")
 
 Arrays = dict[str, np.ndarray]
 manifests: WeakKeyDictionary[Run, set[bytes]] = WeakKeyDictionary()
@@ -71,10 +73,10 @@ def _manifest(run: Run) -> dict[str, Any]:
         "format": FORMAT,
         "version": FORMAT_VERSION,
         "libraries": {"conxp": __version__} | {name: version(name) for name in LIBRARIES},
-        "models": dict(subject.about),
-        "settings": asdict(run.settings),
+        "models": subject.about,
+        "settings": _options(run.settings),
         "classes": subject.classes,
-        "head": _head_layers(subject.head),
+        **{name: _head_layers(getattr(subject, name)) for name in HEADS},
         "features": {"centered": subject.centered, "outside_reference": subject.outside_reference},
         "images": {
             "root": images.root and str(images.root),
@@ -88,6 +90,7 @@ def _manifest(run: Run) -> dict[str, Any]:
                 "name": behavior.name,
                 "label": behavior.label,
                 "predicted": behavior.predicted,
+                "settings": _options(behavior.settings),
                 "vocabulary": behavior.words,
                 "survivors": behavior.survivors,
                 "axps": [asdict(finding) for finding in behavior.axps],
@@ -99,6 +102,19 @@ def _manifest(run: Run) -> dict[str, Any]:
     }
 
 
+def _options(settings: Settings) -> dict[str, Any]:
+    return {name: getattr(settings, name) for name in OPTIONS}
+
+
+def _concept_arrays(prefix: str, concepts: Concepts) -> Arrays:
+    return {f"{prefix}.{name}": a for name, a in vars(concepts).items() if isinstance(a, np.ndarray)}
+
+
+def _saved_concepts(prefix: str, words: Sequence[str], arrays: Arrays) -> Concepts:
+    names = {field.name: f"{prefix}.{field.name}" for field in fields(Concepts)}
+    return Concepts(tuple(words), **{name: arrays[key] for name, key in names.items() if key in arrays})
+
+
 def _arrays(run: Run) -> Arrays:
     subject, pool = run.subject, run.pool
     arrays = {
@@ -107,14 +123,14 @@ def _arrays(run: Run) -> Arrays:
         "to_clip": subject.to_clip,
         "clip_center": subject.clip_center,
         "clip_embeddings": subject.clip_embeddings,
-        "pool.vectors": pool.concepts.vectors,
+        **_concept_arrays("pool", pool.concepts),
         "pool.weights": pool.weights,
         "pool.near_class": pool.near_class,
         "pool.order": run.order,
-        "pool.quality": run.quality,
     }
-    if isinstance(subject.head, torch.nn.Module) and _head_layers(subject.head):
-        arrays |= {f"head.{name}": value.cpu().numpy() for name, value in subject.head.state_dict().items()}
+    for name in HEADS:
+        if _head_layers(head := getattr(subject, name)):
+            arrays |= {f"{name}.{key}": value.cpu().numpy() for key, value in head.state_dict().items()}
     return {name: array for name, array in arrays.items() if array is not None}
 
 
@@ -125,20 +141,24 @@ def _head_layers(head: Head) -> list[str]:
     return [kinds[type(layer)] for layer in layers] if all(type(layer) in kinds for layer in layers) else []
 
 
-def _saved_head(layers: Sequence[str], arrays: Arrays) -> Head | None:
+def _saved_head(prefix: str, layers: Sequence[str], arrays: Arrays) -> Any:
     def linear(name: str) -> torch.nn.Linear:
         bias = torch.tensor(arrays[f"{name}.bias"]) if f"{name}.bias" in arrays else None
         return linear_head(torch.tensor(arrays[f"{name}.weight"]), bias)
 
-    if "head.weight" in arrays:
-        return linear("head")
-    built = [linear(f"head.{i}") if kind == "linear" else torch.nn.ReLU() for i, kind in enumerate(layers)]
+    if f"{prefix}.weight" in arrays:
+        return linear(prefix)
+    built = [
+        linear(f"{prefix}.{i}") if kind == "linear" else torch.nn.ReLU() for i, kind in enumerate(layers)
+    ]
     return torch.nn.Sequential(*built) if built else None
 
 
 def _explanation_arrays(behaviors: Sequence[ExplainedBehavior]) -> Iterator[tuple[str, np.ndarray]]:
     for index, behavior in enumerate(behaviors):
-        yield f"{index}.vocabulary", behavior.vocabulary
+        first = next(i for i, other in enumerate(behaviors) if other.vocabulary == behavior.vocabulary)
+        yield f"{index}.vocabulary_of", np.array([first])
+        yield from _concept_arrays(str(index), behavior.vocabulary).items() if first == index else ()
         yield f"{index}.signs", behavior.signs
         for kind in KINDS:
             yield f"{index}.{kind}.bits", np.concatenate([r.of(kind).bits for r in behavior.results])
@@ -184,30 +204,40 @@ def _sha256(content: bytes) -> str:
 
 
 def load_run(
-    folder: str | os.PathLike[str], *, images: str | os.PathLike[str] | None = None, head: Head | None = None
+    folder: str | os.PathLike[str],
+    *,
+    images: str | os.PathLike[str] | None = None,
+    head: Head | None = None,
+    eraser: Any = None,
+    method: Any = None,
 ) -> Run:
     """Needs no model, image or network. `images` is the images' folder, if it has moved.
 
     A head of anything but linear and ReLU layers is code, and is not saved: pass it as `head` to use oracles.
+    The same goes for an `eraser` or a `method` of your own.
     """
     folder = user_path(folder)
     if images is not None and not user_path(images).is_dir():
         raise ConxpError(f"{images} is not a folder. Give the one that the run's images have moved to.")
+
+    def settings(saved: dict[str, Any]) -> Settings:
+        code = {"eraser": eraser, "method": method}
+        return Settings().changed(**saved | {k: v for k, v in code.items() if v and saved[k].endswith(OWN)})
+
     try:
         manifest, content = _read_manifest(folder)
         files = {name: (folder / name).read_bytes() for name in (ARRAYS, EXPLANATIONS, IMAGES, RESULTS)}
         if changed := [name for name in files if _sha256(files[name]) != manifest["files"][name]]:
             raise ValueError(f"{changed[0]} does not match its checksum")
         arrays = load(files[ARRAYS])
-        concepts = Concepts(tuple(manifest["pool"]["words"]), arrays["pool.vectors"])
+        concepts = _saved_concepts("pool", manifest["pool"]["words"], arrays)
         results = _columns(files[RESULTS])
         run = Run(
             _subject(manifest, arrays, _columns(files[IMAGES]), images, head),
             Pool(concepts, arrays["pool.weights"], arrays["pool.near_class"], manifest["pool"]["exact"]),
             arrays["pool.order"],
-            Settings(**manifest["settings"]),
-            tuple(_behaviors(manifest["behaviors"], load(files[EXPLANATIONS]), results)),
-            arrays.get("pool.quality"),
+            settings(manifest["settings"]),
+            tuple(_behaviors(manifest, settings, concepts, load(files[EXPLANATIONS]), results)),
         )
         last = arrays.get("head.weight", arrays.get(f"head.{len(manifest.get('head', ())) - 1}.weight"))
         counts = len(results["row"]), None if last is None else len(last)
@@ -268,18 +298,21 @@ def _subject(
         skipped=about["skipped"],
         white=about.get("white", 0),
     )
+    models = manifest["models"]
+    parts = {name: _saved_head(name, manifest.get(name, ()), arrays) for name in HEADS}
+    parts |= {name: array for name, array in arrays.items() if "." not in name}
+    parts["head"] = parts["head"] or head or _absent_head
     return Subject(
+        Classifier.of(models),
         images,
-        arrays["features"],
-        _saved_head(manifest.get("head", ()), arrays) or head or _absent_head,
-        tuple(manifest["classes"]),
-        tuple(about["outputs"]),
-        np.array(table["prediction"], np.int64),
-        arrays.get("to_clip"),
-        arrays.get("extra_reference"),
-        manifest["models"],
-        arrays.get("clip_center"),
-        clip_embeddings=arrays.get("clip_embeddings"),
+        classes=tuple(manifest["classes"]),
+        outputs=tuple(about["outputs"]),
+        predictions=np.array(table["prediction"], np.int64),
+        clip=models.get("clip", ""),
+        templates=tuple(models.get("templates", ())),
+        map_quality=models.get("map_quality"),
+        notes=tuple(models.get("notes", ())),
+        **parts,
         **manifest.get("features", {}),
     )
 
@@ -289,10 +322,20 @@ def _absent_head(features: torch.Tensor) -> torch.Tensor:
 
 
 def _behaviors(
-    entries: list[dict[str, Any]], arrays: Arrays, table: dict[str, list[Any]]
+    manifest: dict[str, Any],
+    settings: Callable[[Any], Settings],
+    pool: Concepts,
+    arrays: Arrays,
+    table: dict[str, list[Any]],
 ) -> Iterator[ExplainedBehavior]:
     end = 0
-    for index, entry in enumerate(entries):
+    for index, entry in enumerate(manifest["behaviors"]):
+        if manifest["version"] == 1:
+            vocabulary = pool.take(arrays[f"{index}.vocabulary"])
+            if list(vocabulary.words) != entry["vocabulary"]:
+                raise ValueError(f"{MANIFEST} and the other files disagree about {entry['name']!r}")
+        else:
+            vocabulary = _saved_concepts(arrays[f"{index}.vocabulary_of"][0], entry["vocabulary"], arrays)
         signs = arrays[f"{index}.signs"]
         own = {name: column[end : end + len(signs)] for name, column in table.items()}
         end += len(signs)
@@ -308,8 +351,8 @@ def _behaviors(
             np.array(own["row"], np.int64),
             entry["label"],
             entry["predicted"],
-            vocabulary=arrays[f"{index}.vocabulary"],
-            words=tuple(entry["vocabulary"]),
+            settings=settings(entry.get("settings", manifest["settings"])),
+            vocabulary=vocabulary,
             results=[Result(**{name: of[i] for name, of in columns.items()}) for i in range(len(signs))],
             signs=signs,
             axps=tuple(map(_finding, entry["axps"])),

@@ -5,8 +5,10 @@ from __future__ import annotations
 from collections import Counter
 from typing import Any
 
+import numpy as np
+
 from conxp.behaviors.coverage import Finding
-from conxp.runs.erasure import share_removed
+from conxp.runs.erasure import fitting
 from conxp.runs.run import ExplainedBehavior, Run
 from conxp.runs.selection import ENOUGH_EXPLAINED
 
@@ -31,12 +33,16 @@ def summarize(run: Run) -> dict[str, Any]:
 def falls_short(run: Run, behavior: ExplainedBehavior) -> bool:
     """The vocabulary reached its cap while too many answers still withstood every erasure."""
     unchangeable = sum(result.outcome == "unchangeable" for result in behavior.results)
-    selected = not run.pool.exact and run.settings.size is None
+    selected = not run.pool.exact and behavior.settings.size is None
     return selected and (len(behavior) - unchangeable) / len(behavior) < ENOUGH_EXPLAINED
 
 
+def share_removed(run: Run, behavior: ExplainedBehavior) -> np.ndarray | None:
+    return behavior.settings.eraser_kind.removed(fitting(run.subject, behavior.vocabulary, behavior.settings))
+
+
 def _behavior(run: Run, behavior: ExplainedBehavior) -> dict[str, Any]:
-    removed = share_removed(run.subject, run.concepts(behavior), run.settings)
+    removed, quality = share_removed(run, behavior), behavior.vocabulary.quality
     return {
         "name": behavior.name,
         "label": behavior.label,
@@ -49,7 +55,7 @@ def _behavior(run: Run, behavior: ExplainedBehavior) -> dict[str, Any]:
         "median_shortest_axp": behavior.median_shortest("axp"),
         "median_shortest_cxp": behavior.median_shortest("cxp"),
         "vocabulary": list(behavior.words),
-        "quality": None if run.quality is None else run.quality[behavior.vocabulary].tolist(),
+        "quality": None if quality is None else quality.tolist(),
         "removed": None if removed is None else removed.tolist(),
         "vocabulary_capped": falls_short(run, behavior),
         "axps": [_finding(finding) for finding in behavior.axps],

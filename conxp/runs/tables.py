@@ -30,7 +30,6 @@ def findings_table(behaviors: Sequence[ExplainedBehavior]) -> DataFrame:
 
 
 def behaviors_table(run: Run) -> DataFrame:
-    about = run.settings.eraser, run.subject.about.get("model")
     return table(
         "behaviors",
         (
@@ -55,7 +54,8 @@ def behaviors_table(run: Run) -> DataFrame:
                 b.survivors,
                 len(b.words),
                 ", ".join(b.words),
-                *about,
+                b.settings.eraser,
+                run.subject.classifier.title,
             )
             for b in run.behaviors
         ),

@@ -128,9 +128,7 @@ def test_held_out_images_have_no_say_in_the_words_or_the_search(eraser):
     features = run.subject.features.copy()
     features[holdout.held, 5:] *= 9
     other = replace(run, subject=replace(run.subject, features=features))
-    assert not np.array_equal(
-        run.select_vocabulary(mistake), other.select_vocabulary(mistake, np.arange(300))
-    )
+    assert not np.array_equal(run.order, order_pool(other.subject, other.pool, other.settings))
 
     (first, second), (same, _) = explain_halves(holdout, mistake), explain_halves(hold_out(other), mistake)
     assert first.words == second.words == same.words and first.results == same.results

@@ -97,7 +97,10 @@ def test_the_vocabulary_is_the_shortest_that_explains_enough(run, monkeypatch):
     monkeypatch.setattr(selection, "SMALLEST", 1)
     for behavior in run.behaviors:
         size = len(run.select_vocabulary(behavior))
-        counts = [run.explain(behavior, run.order[:n], limit=2).explained for n in range(1, size + 1)]
+        counts = [
+            run.explain(behavior, run.pool.concepts.take(run.order[:n]), limit=2).explained
+            for n in range(1, size + 1)
+        ]
         assert max(counts[:-1], default=0) < min(0.8 * len(behavior), counts[-1])
     assert not {"red", "dark red", "blue", "sky", "green fields"} & set(
         run.pool.concepts.take(run.order).words
@@ -210,7 +213,7 @@ conxp.explain_model({toy[0]!r}, {str(images)!r}, **{options!r})
 
 
 def test_json_is_one_object_that_matches_python(cli, run):
-    code, out, _ = cli("--json", "--limit", 20, "--top", 10)
+    code, out, _ = cli("--json", "--limit", 20)
     behaviors = json.loads(out)["behaviors"]
     assert code == 0 and behaviors == run.summary()["behaviors"]
     assert {"label", "predicted", "images", "explained", "vocabulary", "axps", "cxps"} <= set(behaviors[0])
@@ -280,9 +283,7 @@ def test_the_report_is_written_though_the_reader_of_the_output_has_gone(cli, tmp
 
 
 def test_ctrl_c_prints_what_was_found_and_saves_no_half_run(cli, tmp_path, monkeypatch):
-    from conxp import deciders
-
-    real, calls = deciders.explain_all, []
+    real, calls = conxp.explain_all, []
 
     def interrupted_on_the_second(*arguments, **options):
         calls.append(real(*arguments, **options))
@@ -290,7 +291,7 @@ def test_ctrl_c_prints_what_was_found_and_saves_no_half_run(cli, tmp_path, monke
             [replace(result, stopped="interrupt") for result in calls[-1]] if len(calls) == 2 else calls[-1]
         )
 
-    monkeypatch.setattr(deciders, "explain_all", interrupted_on_the_second)
+    monkeypatch.setattr("conxp.runs.run.explain_all", interrupted_on_the_second)
     code, printed, errors = cli("--json", "--out", tmp_path / "run")
     assert code == 130 and "Interrupted" in errors
     assert len(json.loads(printed)["behaviors"]) == 2 and not (tmp_path / "run").exists()

@@ -379,7 +379,6 @@ def test_a_damaged_file_among_new_images_is_named(explain, home, tmp_path, capsy
 @pytest.mark.parametrize(
     ("made", "asked", "message"),
     [
-        ({"paper": True, "size": 8}, {}, "Make the run again without --paper"),
         ({"concepts": WORDS}, {"size": 4}, "decides size"),
         ({"size": 8}, {"size": 40}, "keeps only 24 words"),
         ({"size": 8}, {"weights": "best.pt"}, "takes no --weights"),
@@ -389,6 +388,23 @@ def test_what_a_saved_run_cannot_honour_is_refused(explain, made, asked, message
     run = replace(explain(None, preprocess=None, limit=2, correct=True, **made), behaviors=())
     with pytest.raises(ConxpError, match=message):
         conxp.explain_model(None, run.subject.images.item(3), from_run=run, **asked)
+
+
+@pytest.mark.parametrize("zero_shot", [False, True])
+def test_a_saved_paper_run_takes_new_images_by_its_own_maps(explain, model, tmp_path, zero_shot):
+    given = {"preprocess": None} if zero_shot else {}
+    made = explain(
+        None if zero_shot else model, paper=True, size=20, limit=2, out=tmp_path, report=False, **given
+    )
+    behavior, images = made.behaviors[0], made.subject.images
+    row, again = (
+        behavior.rows[0],
+        {} if zero_shot else {"preprocess": made.subject.classifier.encoder.load()[1]},
+    )
+    new = conxp.explain_model(None if zero_shot else model, images.item(row), from_run=tmp_path, **again)
+    assert np.allclose(new.subject.features[0], made.subject.features[row], atol=1e-4)
+    assert new.subject.predictions[0] == made.subject.predictions[row]
+    assert list(new.behaviors[0].results[0].cxps) == list(behavior.results[0].cxps)
 
 
 def test_paper_mode_saves_a_relu_head(explain, batch, home, tmp_path):
@@ -407,7 +423,7 @@ def test_paper_mode_takes_the_round_trip_and_the_papers_images(explain, model, b
     assert {finding.guarantee for finding in behavior.axps + behavior.cxps} == {"assumed"}
     assert (np.diff(np.abs(subject.features @ run.pool.concepts.vectors[run.order].T).mean(0)) < 1e-7).all()
     for eraser in "ortho", "splice", "leace":
-        oracles = replace(run, settings=replace(run.settings, eraser=eraser)).oracles(behavior)
+        oracles = run.oracles(replace(behavior, settings=run.settings.changed(eraser=eraser)))
         for oracle in oracles:
             assert oracle(np.repeat([[True], [False]], 20, 1)).tolist() == [True, False]
 

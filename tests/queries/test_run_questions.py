@@ -122,7 +122,9 @@ def test_verify_catches_an_edited_finding(cli, tmp_path, change):
 
 def test_audit_and_verify_agree_with_brute_force_on_a_single_pass_run(cli, run):
     single = replace(run, settings=replace(run.settings, assume_monotone=True))
-    single = replace(single, behaviors=tuple(single.explain(b, b.vocabulary) for b in run.behaviors))
+    single = replace(
+        single, behaviors=tuple(single.explain(b, b.vocabulary, assume_monotone=True) for b in run.behaviors)
+    )
     false = sum(
         found.concepts not in truth
         for behavior in single.behaviors

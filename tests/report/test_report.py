@@ -46,7 +46,10 @@ def hostile(tmp_path_factory):
     for old, new in zip(run.subject.images.names, names, strict=True):
         (folder / old).rename(folder / new)
     images = replace(run.subject.images, names=names)
-    return replace(run, subject=replace(run.subject, images=images, about={"model": SCRIPT}))
+    return replace(
+        run,
+        subject=replace(run.subject, images=images, classifier=replace(run.subject.classifier, title=SCRIPT)),
+    )
 
 
 def visit(browser, path, width=1366):

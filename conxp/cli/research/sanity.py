@@ -3,7 +3,7 @@
 from dataclasses import asdict
 from typing import Annotated
 
-from typer import Option
+from typer import Context, Option
 
 from conxp.cli import model_options as shared
 from conxp.cli import options
@@ -17,6 +17,7 @@ disturbed: how much it changes when an unrelated concept is erased. Less is bett
 
 
 def command(
+    context: Context,
     images: shared.Images,
     model: shared.Model = None,
     weights: shared.Weights = None,
@@ -40,7 +41,7 @@ def command(
     json: options.Json = False,
 ) -> None:
     """Check that erasing a word removes it from a model's features, and leaves other words alone."""
-    arguments = shared.given(locals(), "model", "json")
+    arguments = shared.given(context.params, "model", "json")
 
     from conxp.cli.terminal import console, plain_table, print_json, text
     from conxp.jobs.sanity import check_erasure

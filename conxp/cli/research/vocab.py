@@ -6,7 +6,7 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
-from typer import Option
+from typer import Context, Option
 
 from conxp.cli import model_options as shared
 from conxp.cli import options
@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 
 
 def command(
+    context: Context,
     images: shared.Images,
     model: shared.Model = None,
     weights: shared.Weights = None,
@@ -62,7 +63,7 @@ def command(
     json: options.Json = False,
 ) -> None:
     """Prune and order a word list, and test how many of its words each eraser needs."""
-    arguments = shared.given(locals(), "model", "eraser", "out", "plot", "overwrite", "json")
+    arguments = shared.given(context.params, "model", "eraser", "out", "plot", "overwrite", "json")
     arguments |= {"erasers": options.erasers(eraser)} if eraser else {}
     for path in filter(None, (out, plot)):
         if user_path(path).exists() and not overwrite:

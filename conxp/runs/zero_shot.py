@@ -12,6 +12,7 @@ from conxp.data.classes import Names, class_matcher, class_names, find_class, re
 from conxp.data.images import ImageSet
 from conxp.data.textfiles import Listing, read_list
 from conxp.errors import ConxpError
+from conxp.models.classifier import Classifier, Source
 from conxp.models.clip import Clip
 from conxp.models.embedding import embed
 from conxp.models.heads import linear_head
@@ -62,6 +63,7 @@ def zero_shot(
     classes: tuple[str, ...],
     outputs: tuple[int, ...],
     prompts: Sequence[str],
+    source: Source,
     device: str | None = None,
 ) -> Subject:
     """The classifier as open_clip builds it. Nothing in it is centred."""
@@ -72,14 +74,10 @@ def zero_shot(
             f"CLIP {clip.name} gives zeros for {images.names[directed.argmin()]}. Check its weights."
         )
     features = unit(embeddings).astype(np.float32)
-    about = {
-        "model": f"zero-shot CLIP {clip.name}",
-        "fingerprint": clip.image_fingerprint,
-        "preprocessing": clip.preprocessing,
-        "clip": clip.name,
-        "prompts": list(prompts),
-    }
-    subject = Subject(images, features, head, classes, outputs, predict(head, features), about=about)
+    steps = source.preprocess if isinstance(source.preprocess, str) else None
+    facts = clip.image_fingerprint, clip.preprocessing, Source(preprocess=steps), tuple(prompts), clip.encoder
+    classifier = Classifier("zero-shot", f"zero-shot CLIP {clip.name}", *facts)
+    subject = Subject(classifier, images, features, head, classes, outputs, predict(head, features))
     if whole_numbers(classes):
         subject = subject.noting(
             "CLIP is asked for the classes' numbers. Unless it should read them, give --names."
@@ -87,5 +85,5 @@ def zero_shot(
     # A stray line in the list is a class like any other, and may win.
     if others := [classes[i] for i in sorted(set(range(len(classes))) - set(outputs))]:
         title = "Further classes, which no image has" if outputs else "Classes"
-        return subject.noting(f"{title}: {abridged(others)}.")
-    return subject
+        subject = subject.noting(f"{title}: {abridged(others)}.")
+    return subject.noting(f"Preprocessing: {clip.preprocessing}") if steps else subject
