@@ -19,3 +19,14 @@ def plural(count: int, noun: str) -> str:
 
 def abridged(items: Sequence[str], most: int = 10) -> str:
     return ", ".join(items[:most]) + f" and {len(items) - most:,} more" * (len(items) > most)
+
+
+def number(value: float | None) -> str:
+    return "-" if value is None else f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
+
+
+def share(value: float | None) -> str:
+    """For a table, where None and NaN are a dash. Never rounded up to all or down to none."""
+    if value is None or value != value:
+        return "-"
+    return "<1%" if 0 < value < 0.01 else ">99%" if 0.99 < value < 1 else f"{value:.0%}"

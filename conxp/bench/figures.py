@@ -1,9 +1,9 @@
-"""A trial's figures: one row of the table."""
+"""A trial's figures, which are one row of a workload's table."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -11,10 +11,11 @@ from conxp.analysis.halves import Listed
 from conxp.analysis.metrics import maximum_coverage
 from conxp.bench.contenders import Contender, Sight
 from conxp.bench.trial import Trial
-from conxp.bench.validity import only_valid, verdicts_of
 from conxp.bench.workloads import Workload
+from conxp.checking.claims import verdicts_of
 from conxp.checking.verification import TRUE, UNDECIDED
 from conxp.engine.results import KINDS, Kind
+from conxp.wording import number, plural, share
 
 COVERING = 5
 
@@ -50,13 +51,55 @@ class Figures:
     unknown_share: float | None
     kinds: Mapping[Kind, OfKind]
 
+    @property
+    def end(self) -> str:
+        return self.ending if self.ending in ("done", "time", "killed") else "failed"
+
+    def cells(self) -> dict[str, str]:
+        """As text, by the columns' titles."""
+        return {
+            "contender": self.contender,
+            "sees": self.sees,
+            "found": f"{self.explanations:,}",
+            "per s": number(self.per_second),
+            "first ms": number(self.first_seconds and 1000 * self.first_seconds),
+            "calls each": number(self.calls_each),
+            "MiB": f"{self.peak_bytes / 2**20:.0f}",
+            "valid": share(self.valid_share),
+            "unknown": share(self.unknown_share or None),
+            "size A/C": "/".join(number(of.median_size) for of in self.kinds.values()),
+            "cover A/C": "/".join(share(of.coverage) for of in self.kinds.values()),
+            "end": self.end,
+        }
+
+
+@dataclass(frozen=True)
+class Comparison:
+    workload: str
+    images: int
+    concepts: int
+    exact_oracle: bool
+    """False where the monotone oracle is only a search, as with LEACE past 16 concepts."""
+    rows: Sequence[Figures]
+
+    @property
+    def title(self) -> str:
+        return f"{self.workload}: {plural(self.images, 'image')}, {plural(self.concepts, 'concept')}"
+
+    def __getitem__(self, contender: str) -> Figures:
+        return {row.contender: row for row in self.rows}[contender]
+
 
 def figures_of(contender: Contender, workload: Workload, trial: Trial, judging_seconds: float) -> Figures:
     oracles, results = workload.oracles, trial.results
     verdicts = verdicts_of(oracles, results, judging_seconds)
     signs = np.ones((len(oracles), oracles.n), np.int8) if workload.signs is None else workload.signs
     words = tuple(map(str, range(oracles.n)))
-    valid = Listed(np.arange(len(oracles)), words, only_valid(results, verdicts), signs)
+    triples = zip(results, verdicts["axp"], verdicts["cxp"], strict=True)
+    true_ones = [
+        replace(r, axps=r.axps[axps == TRUE], cxps=r.cxps[cxps == TRUE]) for r, axps, cxps in triples
+    ]
+    valid = Listed(np.arange(len(oracles)), words, true_ones, signs)
     covered = maximum_coverage(valid, COVERING).groupby("kind").coverage.max()
     kinds = {}
     for kind in KINDS:

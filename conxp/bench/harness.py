@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import json
 import os
-import platform
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
@@ -12,11 +11,10 @@ from typing import Any
 
 import numpy as np
 
-from conxp import __version__
 from conxp import progress as reporting
 from conxp.bench.blackbox import Budget, Enumerator
 from conxp.bench.contenders import Contender, contenders_of
-from conxp.bench.figures import Figures, figures_of
+from conxp.bench.figures import Comparison, figures_of
 from conxp.bench.trial import run_trial
 from conxp.bench.workloads import Workload, load_workload
 from conxp.deciders import explain_all, monotone
@@ -25,27 +23,10 @@ from conxp.engine.oracle import Oracles
 from conxp.engine.plan import DEFAULT_LIMIT
 from conxp.errors import ConxpError, require_count
 from conxp.files import write_output
-from conxp.wording import plural
+from conxp.machine import machine
 
 MOST_IMAGES = 50_000
 LEAST_JUDGING_SECONDS = 5.0
-
-
-@dataclass(frozen=True)
-class Comparison:
-    workload: str
-    images: int
-    concepts: int
-    exact_oracle: bool
-    """False where the monotone oracle is only a search, as with LEACE past 16 concepts."""
-    rows: Sequence[Figures]
-
-    @property
-    def title(self) -> str:
-        return f"{self.workload}: {plural(self.images, 'image')}, {plural(self.concepts, 'concept')}"
-
-    def __getitem__(self, contender: str) -> Figures:
-        return {row.contender: row for row in self.rows}[contender]
 
 
 @dataclass(frozen=True)
@@ -99,10 +80,6 @@ def benchmark(
         budget = Budget(limit, time_limit)
         comparisons = [_compare(workload, field, budget, contenders is not None) for workload in loaded]
     return Benchmark(limit, time_limit, machine(), comparisons)
-
-
-def machine() -> dict[str, Any]:
-    return {"conxp": __version__, "python": platform.python_version(), "system": platform.platform()}
 
 
 def _compare(workload: Workload, field: Sequence[Contender], budget: Budget, named: bool) -> Comparison:

@@ -14,7 +14,7 @@ import numpy as np
 
 from conxp.encodings.network import Network, networks_of
 from conxp.encodings.smt import Z3Question
-from conxp.engine.oracle import Oracles, to_numpy
+from conxp.engine.oracle import Oracle, Oracles, to_numpy
 from conxp.engine.plan import Clock
 
 NO, YES, UNSURE = 0, 1, 2
@@ -54,6 +54,21 @@ def referees(oracles: Oracles, clock: Clock) -> tuple[str, Iterator[Referee]]:
     if networks is not None:
         return "CP-SAT", (_by_cpsat(oracles, row, networks[row], clock) for row in rows)
     return "subsets", (_one_by_one(partial(_try_subsets, oracles, row), clock) for row in rows)
+
+
+def by_asking(oracle: Oracle, clock: Clock) -> Referee:
+    """An oracle that is monotone by construction is its own referee."""
+    if satisfiable := getattr(oracle.family, "satisfiable", None):  # a formula's one call may take for ever
+        return _one_by_one(lambda erasable: satisfiable(~erasable, clock), clock)
+
+    def referee(sets: np.ndarray) -> np.ndarray:
+        answers = np.full(len(sets), UNSURE)
+        for start in range(0, len(sets), 64):
+            if clock.remaining:
+                answers[start : start + 64] = np.where(oracle(~sets[start : start + 64]), NO, YES)
+        return answers
+
+    return referee
 
 
 def by_z3(network: Network, clock: Clock) -> Referee:

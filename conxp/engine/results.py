@@ -68,15 +68,19 @@ class Explanations(Sequence[Explanation]):
         """bool[m, n], True where the concept is a member."""
         return masks.unpack(self.bits, self.n)
 
+    def __or__(self, other: Explanations) -> Explanations:
+        bits, codes = np.concatenate([self.bits, other.bits]), np.concatenate([self.codes, other.codes])
+        return Explanations.sorted(self.kind, self.n, bits, codes)
+
     def __len__(self) -> int:
         return len(self.bits)
 
     @overload
     def __getitem__(self, index: int) -> Explanation: ...
     @overload
-    def __getitem__(self, index: slice) -> Explanations: ...
-    def __getitem__(self, index: int | slice) -> Explanation | Explanations:
-        if isinstance(index, slice):
+    def __getitem__(self, index: slice | np.ndarray) -> Explanations: ...
+    def __getitem__(self, index: int | slice | np.ndarray) -> Explanation | Explanations:
+        if isinstance(index, slice | np.ndarray):
             return Explanations(self.kind, self.n, self.bits[index], self.codes[index])
         members = masks.unpack(self.bits[index][None], self.n)[0].nonzero()[0]
         return Explanation(self.kind, tuple(members.tolist()), GUARANTEES[self.codes[index]])

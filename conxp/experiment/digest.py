@@ -5,10 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
-import pandas
 from pandas import DataFrame
 
-from conxp.bench.table import number, percent
+from conxp.wording import number, share
 
 Section = tuple[str, list[str], list[list[str]]]
 """A title, the columns' titles, and the rows."""
@@ -35,12 +34,8 @@ def digest(tables: Mapping[str, DataFrame]) -> Iterator[Section]:
                 yield f"{title}: {what}", columns, rows
     if "sanity" in tables:
         frame = tables["sanity"]
-        rows = [[" ".join(line[:3]), *map(_share, line[3:])] for line in frame.itertuples(index=False)]
+        rows = [[" ".join(line[:3]), *map(share, line[3:])] for line in frame.itertuples(index=False)]
         yield "Tables 4 and 5, the CAV checks of `conxp sanity`", ["", *frame.columns[3:]], rows
-
-
-def _share(value: float | None) -> str:
-    return percent(None if pandas.isna(value) else value)
 
 
 def _grouped(frame: DataFrame, keys: list[str]) -> Iterator[tuple[str, DataFrame]]:
@@ -72,7 +67,7 @@ def _questions(cells: DataFrame) -> Section:
     columns = [column for column in SHARES if column in cells]
     rows = []
     for name, part in _grouped(cells, ["eraser", "method"]):
-        shares = [_both(part, lambda of, c=column: _share(of[c].mean())) for column in columns]  # type: ignore[misc]
+        shares = [_both(part, lambda of, c=column: share(of[c].mean())) for column in columns]  # type: ignore[misc]
         valid = _both(part, lambda of: f"{of.valid.sum()} of {of.judged.sum() - of.undecided.sum()}")
         late = f"{part.timed_out.sum() // 2} of {len(part) // 2}"
         rows.append([name, *shares, number(1000 * part.seconds_per_image.median()), late, valid])
@@ -89,8 +84,8 @@ def _questions(cells: DataFrame) -> Section:
 def _mixed(frame: DataFrame) -> Section:
     rows = []
     for name, part in _grouped(frame[frame["rank"] == 1], WHOSE[:2]):
-        own = _both(part, lambda of: _share(of.best_part_coverage.item()))
-        rows.append([name, own, _both(part, lambda of: _share(of.coverage.item()))])
+        own = _both(part, lambda of: share(of.best_part_coverage.item()))
+        rows.append([name, own, _both(part, lambda of: share(of.coverage.item()))])
     return (
         "the top AXp's / CXp's coverage when behaviours are mixed",
         ["", "of its own", "of the mixture"],
@@ -99,14 +94,14 @@ def _mixed(frame: DataFrame) -> Section:
 
 
 def _monotonicity(frame: DataFrame) -> Section:
-    rows = [[name, _both(part, lambda of: _share(of.value.item()))] for name, part in _grouped(frame, WHOSE)]
+    rows = [[name, _both(part, lambda of: share(of.value.item()))] for name, part in _grouped(frame, WHOSE)]
     return "Table 3, monotonicity with Ortho", ["", "O_A / O_C"], rows
 
 
 def _commonest(frame: DataFrame) -> Section:
     def shown(line: Any) -> str:
         words = line.explanation if line.size <= 5 else f"{line.size} concepts"
-        return f"{words} {percent(line.coverage)}"
+        return f"{words} {share(line.coverage)}"
 
     rows = []
     for name, part in _grouped(frame[(frame.method == "union") & (frame["rank"] == 1)], [*WHOSE, "eraser"]):

@@ -11,7 +11,7 @@ import numpy as np
 from conxp.analysis.halves import Listed
 from conxp.behaviors.cells import Behavior
 from conxp.deciders import explain_all, saturate
-from conxp.engine.results import KINDS, Explanations, Kind, Result
+from conxp.engine.results import Result
 from conxp.oracles.heads import HeadOracles
 from conxp.runs import erasure
 from conxp.runs.run import Run
@@ -85,14 +85,13 @@ def _union(saturated: Cell, naive: Cell) -> Cell:
 
 
 def _joined(one: Listed, other: Listed) -> Listed:
-    def both(kind: Kind, *results: Result) -> Explanations:
-        bits = np.concatenate([result.of(kind).bits for result in results])
-        codes = np.concatenate([result.of(kind).codes for result in results])
-        return Explanations.sorted(kind, len(one.words), bits, codes)
-
-    results = []
-    for a, b in zip(one.results, other.results, strict=True):
-        axps, cxps = (both(kind, a, b) for kind in KINDS)
-        stopped = "time" if b.stopped == "time" else a.stopped
-        results.append(replace(a, axps=axps, cxps=cxps, stopped=stopped))
+    results = [
+        replace(
+            a,
+            axps=a.axps | b.axps,
+            cxps=a.cxps | b.cxps,
+            stopped="time" if b.stopped == "time" else a.stopped,
+        )
+        for a, b in zip(one.results, other.results, strict=True)
+    ]
     return replace(one, results=results)

@@ -14,7 +14,7 @@ from conxp.analysis import metrics
 from conxp.analysis.judgements import Relevance
 from conxp.analysis.plausibility import plausibility
 from conxp.behaviors.tally import tally
-from conxp.bench.validity import verdicts_of
+from conxp.checking.claims import verdicts_of
 from conxp.checking.relaxation import EXPLANATIONS, relaxation_rate
 from conxp.checking.verification import TRUE, UNDECIDED
 from conxp.engine.results import KINDS, Explanations, Kind
@@ -93,8 +93,7 @@ def _judge_sample(cell: Cell, oracles: HeadOracles, seed: int) -> dict[Kind, dic
         return {kind: {"judged": 0, "valid": 0, "undecided": 0} for kind in KINDS}
 
     def some(found: Explanations) -> Explanations:
-        chosen = random.permutation(len(found))[:JUDGED_EACH]
-        return replace(found, bits=found.bits[chosen], codes=found.codes[chosen])
+        return found[random.permutation(len(found))[:JUDGED_EACH]]
 
     sample = [
         replace(results[row], axps=some(results[row].axps), cxps=some(results[row].cxps)) for row in rows

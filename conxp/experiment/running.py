@@ -20,16 +20,16 @@ from conxp.analysis.judgements import COLUMNS, Relevance, read_relevance
 from conxp.analysis.metrics import mixed_coverage
 from conxp.behaviors.cells import Behavior
 from conxp.behaviors.frames import records, write_csv
-from conxp.bench.harness import machine
 from conxp.concepts.words import read_words
 from conxp.data.sources import load_images
 from conxp.data.textfiles import read_table
 from conxp.errors import ConxpError, require_count
-from conxp.experiment import cases
+from conxp.experiment import selection
 from conxp.experiment.grid import enumerate_cells
 from conxp.experiment.measures import TOP, measure, monotonicity
 from conxp.files import write_output
 from conxp.jobs.sanity import check_erasure
+from conxp.machine import machine
 from conxp.oracles.registry import ERASERS
 from conxp.runs.preparation import Inputs, embed_inputs
 from conxp.runs.recipes import recipe
@@ -53,7 +53,7 @@ class Experiment:
         return {"options": self.options, "machine": machine(), "tables": tables}
 
     def save(self, folder: str | os.PathLike[str]) -> None:
-        from conxp.bench.plots import experiment_plot
+        from conxp.experiment.plots import experiment_plot
 
         write_output(Path(folder, "experiment.json"), json.dumps(self.summary()).encode())
         for name, frame in self.tables.items():
@@ -161,10 +161,10 @@ def _study(
 ) -> Iterator[Part]:
     seed = ways["paper"][0].seed
     embedded = embed_inputs(Inputs.of(model, source, **shared), seed)
-    preferred = cases.ZERO_SHOT if embedded.to_clip is None else cases.FINE_TUNED
+    preferred = selection.ZERO_SHOT if embedded.to_clip is None else selection.FINE_TUNED
     for way, (settings, most) in ways.items():
         run = recipe(settings).prepare_run(embedded, words, False, settings)
-        behaviors = cases.choose_behaviors(run, preferred, most)
+        behaviors = selection.choose_behaviors(run, preferred, most)
         preferred = [(each.label, each.predicted) for each in behaviors] + preferred  # the same, if it can be
         correct, labelled = run.subject.accuracy
         about = {"correct": correct, "labelled": labelled, "pool": len(run.pool.concepts)}

@@ -46,7 +46,6 @@ def command(
 ) -> None:
     """Compare enumerators, yours among them, on the same oracles."""
     from conxp.bench.harness import benchmark
-    from conxp.bench.table import ENDINGS, TITLES, cells
     from conxp.cli.terminal import console, plain_table, print_json, text
 
     result = benchmark(
@@ -68,9 +67,10 @@ def command(
         for each in result.comparisons:
             searched = "" if each.exact_oracle else ". The monotone oracle is a search here, and may err"
             terminal.print(text(f"\n{each.title}{searched}"))
-            terminal.print(plain_table(TITLES, map(cells, each.rows)))
+            if lines := [row.cells() for row in each.rows]:
+                terminal.print(plain_table([*lines[0]], ([*line.values()] for line in lines)))
             for row in each.rows:
-                if row.ending not in ENDINGS:
+                if row.end == "failed":
                     terminal.print(text(f"{row.contender} failed: {row.ending}"), soft_wrap=True)
         terminal.print(LEGEND, style="dim")
     if out is not None:

@@ -13,17 +13,17 @@ from conxp.errors import ConxpError
 from conxp.runs.recipes import recipe
 from conxp.runs.run import Run
 
-Cell = tuple[str | None, str | None]
+Confusion = tuple[str | None, str | None]
 """A label and a prediction."""
 
 # The paper's choices, in the class names of CIFAR-10 and EuroSAT.
-ZERO_SHOT: list[Cell] = [
+ZERO_SHOT: list[Confusion] = [
     ("deer", "deer"),
     ("horse", "automobile"),
     ("annual crop", "annual crop"),
     ("permanent crop", "highway"),
 ]
-FINE_TUNED: list[Cell] = [
+FINE_TUNED: list[Confusion] = [
     ("automobile", "automobile"),
     ("truck", "automobile"),
     ("annual crop", "annual crop"),
@@ -33,7 +33,7 @@ FEWEST = 10
 MOST_TRIED = 12
 
 
-def choose_behaviors(run: Run, preferred: Sequence[Cell], most: int) -> list[Behavior]:
+def choose_behaviors(run: Run, preferred: Sequence[Confusion], most: int) -> list[Behavior]:
     """Of each type, the first of `preferred` that has enough images, or else the largest that has.
 
     If none has, it is the largest there is. At most `most` of its images are drawn.
@@ -54,7 +54,7 @@ def choose_behaviors(run: Run, preferred: Sequence[Cell], most: int) -> list[Beh
     return chosen
 
 
-def _folded(cell: Cell) -> tuple[str, ...]:
+def _folded(cell: Confusion) -> tuple[str, ...]:
     return tuple(fold(name or "") for name in cell)
 
 
