@@ -19,14 +19,15 @@ from conxp.analysis.language_model import LanguageModel
 from conxp.analysis.plausibility import plausibility, validity
 from conxp.analysis.repairs import Repair, find_repairs, is_mistake
 from conxp.analysis.specificity import specificity_table
-from conxp.analysis.threads import background, light_work
 from conxp.behaviors import optimisation
 from conxp.behaviors.cells import Behavior
 from conxp.behaviors.coverage import Finding
 from conxp.behaviors.frames import table
 from conxp.behaviors.repairs import AIMS, Aim
 from conxp.data.textfiles import fold
+from conxp.engine.threads import background
 from conxp.errors import ConxpError, require_choice, require_count
+from conxp.oracles.devices import light_work
 from conxp.progress import note, printable
 from conxp.runs.run import ExplainedBehavior, Rows, Run
 

@@ -76,14 +76,14 @@ def _undominated(sets: csr_array) -> np.ndarray:
 
 
 def _solve(sets: csr_array, rows: np.ndarray, k: int, known: Cover, clock: Clock) -> Cover:
-    from conxp.behaviors.choice import Choice
+    from conxp.encodings import cpsat
 
-    choice, by_column = Choice(len(rows)), sets[rows].T.tocsr()
-    reached = [choice.flag() for _ in range(sets.shape[1])]
+    (model, x), by_column = cpsat.new_model(len(rows)), sets[rows].T.tocsr()
+    reached = [model.new_bool_var("") for _ in range(sets.shape[1])]
     for column, flag in enumerate(reached):
-        choice.model.add_bool_or([~flag, *(choice.members[i] for i in _columns(by_column, column).tolist())])
-    choice.model.add(choice.dot(np.ones(len(rows))) <= k)
-    taken, bound = choice.improve(reached, known.covered, clock)
+        model.add_bool_or([~flag, *(x[i] for i in _columns(by_column, column).tolist())])
+    model.add(cpsat.dot(x, np.ones(len(rows))) <= k)
+    taken, bound = cpsat.improve(model, x, sum(reached), known.covered, clock)
     if taken is not None:
         known = Cover(tuple(rows[taken].tolist()), len(np.unique(sets[rows[taken]].indices)), known.bound)
     return known._replace(bound=int(min(known.bound, bound)))

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from conxp.behaviors.subsets import affordable, count_kept, kept_after, score_subsets
+from conxp.behaviors.erasures import affordable, count_kept, kept_after, score_subsets
 from conxp.engine import masks
 from conxp.engine.oracle import concepts_of
 from conxp.engine.plan import MAX_TABLE, Clock
@@ -22,12 +22,12 @@ from conxp.engine.table import Table
 from conxp.errors import ConxpError, require_count
 
 if TYPE_CHECKING:
-    from conxp.behaviors.choice import Improved
     from conxp.deciders.closed_form.family import ClosedForm
     from conxp.oracles.heads import HeadOracles
 
 UNIT = 1 << 20
 """A whole margin, as an integer."""
+Improved = tuple[np.ndarray | None, float]
 
 
 @dataclass(frozen=True)
@@ -155,14 +155,14 @@ def _eliminate(owners: np.ndarray, harm: np.ndarray, spare: int) -> list[np.ndar
 
 
 def _erase_most(owners: np.ndarray, harm: np.ndarray, spare: int, known: int, clock: Clock) -> Improved:
-    from conxp.behaviors.choice import Choice
+    from conxp.encodings import cpsat
 
-    choice = Choice(harm.shape[1])
-    lost = {owner: choice.flag() for owner in np.unique(owners).tolist()}
+    model, x = cpsat.new_model(harm.shape[1])
+    lost = {owner: model.new_bool_var("") for owner in np.unique(owners).tolist()}
     for owner, row in zip(owners.tolist(), np.floor(harm * UNIT), strict=True):
-        choice.model.add(choice.dot(row) < UNIT).only_enforce_if(~lost[owner])
-    choice.model.add(sum(lost.values()) <= spare)
-    return choice.improve(choice.members, known, clock)
+        model.add(cpsat.dot(x, row) < UNIT).only_enforce_if(~lost[owner])
+    model.add(sum(lost.values()) <= spare)
+    return cpsat.improve(model, x, sum(x), known, clock)
 
 
 def most_changing(
@@ -191,15 +191,15 @@ def most_changing(
 
 
 def _change_most(owners: np.ndarray, drops: np.ndarray, k: int, known: int, clock: Clock) -> Improved:
-    from conxp.behaviors.choice import Choice
+    from conxp.encodings import cpsat
 
-    choice = Choice(drops.shape[1])
+    model, x = cpsat.new_model(drops.shape[1])
     wins: dict[int, list] = {}
     for owner, row in zip(owners.tolist(), drops, strict=True):
         scale = UNIT / max(1.0, np.abs(row).max())
-        wins.setdefault(owner, []).append(win := choice.flag())
-        choice.model.add(choice.dot(np.ceil(row * scale)) >= int(scale)).only_enforce_if(win)
+        wins.setdefault(owner, []).append(win := model.new_bool_var(""))
+        model.add(cpsat.dot(x, np.ceil(row * scale)) >= int(scale)).only_enforce_if(win)
     for flags in wins.values():
-        choice.model.add_at_most_one(flags)
-    choice.model.add(sum(choice.members) <= k)
-    return choice.improve([flag for flags in wins.values() for flag in flags], known, clock)
+        model.add_at_most_one(flags)
+    model.add(sum(x) <= k)
+    return cpsat.improve(model, x, sum(flag for flags in wins.values() for flag in flags), known, clock)

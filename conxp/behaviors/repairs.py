@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Literal
 
 import numpy as np
 
-from conxp.behaviors.subsets import affordable, count_kept, kept_after, score_subsets
+from conxp.behaviors.erasures import affordable, count_kept, kept_after, score_subsets
 from conxp.errors import require_count
 
 if TYPE_CHECKING:

@@ -1,4 +1,4 @@
-"""Which of anyone's claimed explanations meet Definitions 3.2 and 3.4, by referees that no enumerator uses."""
+"""Which claimed explanations meet Definitions 3.2 and 3.4, by referees that no enumerator uses."""
 
 from collections.abc import Mapping, Sequence
 

@@ -11,9 +11,9 @@ import numpy as np
 from ortools.sat.python import cp_model
 
 from conxp.encodings.inequalities import Condition, whole_costs
-from conxp.engine.interrupts import solve
 from conxp.engine.plan import Clock
 from conxp.engine.tested import Verdict
+from conxp.engine.threads import solve
 
 if TYPE_CHECKING:
     from conxp.encodings.network import Network
@@ -37,8 +37,7 @@ def minimize(conditions: Sequence[Condition], costs: np.ndarray | None, clock: C
     """
     bound = 0.0
     for exact in (False, True):
-        model = cp_model.CpModel()
-        x = [model.new_bool_var("") for _ in range(conditions[0].weights.shape[1])]
+        model, x = new_model(conditions[0].weights.shape[1])
         for condition in conditions:
             rows = [_at_least(model, x, *row, exact) for row in condition.rows() if clock.remaining]
             if not clock.remaining:  # with many classes, building the model can outlast the limit
@@ -46,7 +45,7 @@ def minimize(conditions: Sequence[Condition], costs: np.ndarray | None, clock: C
             _require(model, rows, condition.every)
         if costs is not None:
             whole, unit = whole_costs(costs)
-            model.minimize(_dot(x, whole))
+            model.minimize(dot(x, whole))
         solver, status = solve(model, clock)
         if status == cp_model.INFEASIBLE:
             return Optimum(None, math.inf, True)
@@ -54,7 +53,7 @@ def minimize(conditions: Sequence[Condition], costs: np.ndarray | None, clock: C
             bound = max(bound, solver.best_objective_bound * unit)
         if status == cp_model.UNKNOWN:
             break
-        found = np.array([solver.boolean_value(variable) for variable in x], bool)
+        found = _values(solver, x)
         if all(condition.holds(found) for condition in conditions):
             if status == cp_model.OPTIMAL and costs is not None and _too_coarse(costs, found):
                 # What is dearer than an answer is in no better one, whatever its price.
@@ -64,14 +63,35 @@ def minimize(conditions: Sequence[Condition], costs: np.ndarray | None, clock: C
     return Optimum(None, bound, False)
 
 
+def new_model(n: int) -> tuple[cp_model.CpModel, list[Any]]:
+    model = cp_model.CpModel()
+    return model, [model.new_bool_var("") for _ in range(n)]
+
+
+def improve(
+    model: cp_model.CpModel, x: Sequence[Any], score: Any, known: int, clock: Clock
+) -> tuple[np.ndarray | None, float]:
+    """The x of the highest score if that is above `known`, and a score that none exceeds."""
+    model.add(score >= known + 1)
+    model.maximize(score)
+    solver, status = solve(model, clock)
+    if status in (cp_model.INFEASIBLE, cp_model.UNKNOWN):
+        return None, known if status == cp_model.INFEASIBLE else math.inf
+    return _values(solver, x), math.floor(solver.best_objective_bound + 1e-6)
+
+
+def _values(solver: Any, x: Sequence[Any]) -> np.ndarray:
+    return np.array([solver.boolean_value(variable) for variable in x], bool)
+
+
 def _too_coarse(costs: np.ndarray, found: np.ndarray) -> bool:
     """Costs are rounded relative to the largest, which may dwarf the answer's."""
     return bool(found.any() and costs.max() > 4 * costs[found].sum())
 
 
-def _dot(variables: Sequence[Any], weights: np.ndarray) -> Any:
+def dot(variables: Sequence[Any], weights: np.ndarray) -> Any:
     used = np.flatnonzero(weights).tolist()
-    return cp_model.LinearExpr.weighted_sum([variables[j] for j in used], weights[used].tolist())
+    return cp_model.LinearExpr.weighted_sum([variables[j] for j in used], weights[used].astype(int).tolist())
 
 
 def _require(model: cp_model.CpModel, rows: Sequence[Any], every: bool) -> None:
@@ -89,15 +109,15 @@ def _at_least(model: cp_model.CpModel, x: Sequence[Any], weights: np.ndarray, ne
     """`weights @ x >= need`, rounded up, or exactly as a long addition with carries."""
     excess = max(0, int(np.abs(weights).max(initial=0)).bit_length() - DIGITS)
     if not exact:
-        return _dot(x, -(-weights >> excess)) >= -(-need >> excess)
+        return dot(x, -(-weights >> excess)) >= -(-need >> excess)
     carry: Any = 0
     while excess:
         shift = min(excess, DIGITS)
-        low = _dot(x, weights % (1 << shift)) + carry - need % (1 << shift)
+        low = dot(x, weights % (1 << shift)) + carry - need % (1 << shift)
         carry = model.new_int_var(-2, len(x) + 1, "")
         model.add(low >= carry * (1 << shift))
         weights, need, excess = weights >> shift, need >> shift, excess - shift
-    return _dot(x, weights) + carry >= need
+    return dot(x, weights) + carry >= need
 
 
 def decide(
@@ -111,9 +131,8 @@ def decide(
     Each value is held as a whole number of its layer's unit, with room for all that rounding can do. So
     every real flip is a solution, and a solution that `flips` does not confirm is ruled out in turn.
     """
-    model, clock, scale = cp_model.CpModel(), Clock(seconds), 1 << DIGITS
-    x = [model.new_bool_var("") for _ in range(network.n)]
-    model.add(_dot(x, (~erasable).astype(int)) == 0)
+    (model, x), clock, scale = new_model(network.n), Clock(seconds), 1 << DIGITS
+    model.add(dot(x, (~erasable).astype(int)) == 0)
     values: list[Any] = x
     unit, largest, error = 1.0, 1, 0.0
     for depth, ((weight, bias), size) in enumerate(zip(network.layers, network.magnitudes(), strict=True)):
@@ -121,7 +140,7 @@ def decide(
             values = [_relu(model, value, largest) for value in values]
         weight, bias = weight * unit * scale**2 / size, bias * scale**2 / size
         room = np.ceil(scale + error * np.abs(weight).sum(1) + largest * len(values)).astype(np.int64)
-        sums = [_dot(values, row) for row in np.rint(weight).astype(np.int64)]
+        sums = [dot(values, row) for row in np.rint(weight).astype(np.int64)]
         unit, largest, error = size / scale, scale + 1, 0.5
         values = [model.new_int_var(-largest, largest, "") for _ in sums]
         for value, total, offset, slack in zip(values, sums, bias.tolist(), room.tolist(), strict=True):
@@ -132,7 +151,7 @@ def decide(
         solver, status = solve(model, clock)
         if status in (cp_model.INFEASIBLE, cp_model.UNKNOWN):
             return Verdict(safe=status == cp_model.INFEASIBLE)
-        erased = np.array([solver.boolean_value(variable) for variable in x], bool)
+        erased = _values(solver, x)
         if (flips or network.flips)(erased):
             return Verdict(flip=erased)
         model.add_bool_or([~variable if on else variable for variable, on in zip(x, erased, strict=True)])

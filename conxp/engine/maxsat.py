@@ -13,10 +13,10 @@ from pysat.examples.rc2 import RC2
 from pysat.formula import WCNF
 
 from conxp.engine import masks
-from conxp.engine.interrupts import interruptibly, solve
 from conxp.engine.plan import Clock, OutOfTime
 from conxp.engine.results import Kind
 from conxp.engine.seeds import clause
+from conxp.engine.threads import interruptibly, solve
 
 MOST_NODES = 2000
 """Once a solve takes more, CP-SAT's better bounds are worth starting afresh each time."""
@@ -36,7 +36,7 @@ class _Fewest:
 
     def solve(self, clock: Clock) -> int | None:
         solver = self.solver
-        model = interruptibly(lambda: solver.compute(expect_interrupt=True), solver.interrupt, clock)
+        (model,) = interruptibly([lambda: solver.compute(expect_interrupt=True)], solver.interrupt, clock)
         return None if model is None else sum(1 << abs(v) - 1 for v in model if self.sign * v > 0)
 
 

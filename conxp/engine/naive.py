@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from itertools import chain, combinations, islice
 from math import comb
 
 import numpy as np
@@ -13,6 +12,7 @@ from conxp.engine.checks import Checks
 from conxp.engine.lockstep import Task
 from conxp.engine.plan import Clock
 from conxp.engine.results import Stop
+from conxp.engine.small_sets import of_size
 from conxp.engine.tested import SearchingChecks
 from conxp.engine.xpenum import Map
 from conxp.errors import ConxpError
@@ -35,18 +35,14 @@ def _level(n: int, size: int, smaller: list[int], block: int, clock: Clock) -> I
     """Blocks of all sets of this size, as bool[B, n], but for supersets of the smaller answers."""
     if 0 in smaller:
         return
-    singles = {members for members in smaller if members.bit_count() == 1}
-    longer = [masks.indices(members) for members in smaller if members not in singles]
-    chosen = combinations([j for j in range(n) if 1 << j not in singles], size)
-    while batch := list(islice(chosen, block)):
-        columns = np.fromiter(chain.from_iterable(batch), np.intp).reshape(len(batch), size)
-        sets = np.zeros((n, len(batch)), bool)
-        sets[columns, np.arange(len(batch))[:, None]] = True
-        fresh = np.ones(len(batch), bool)
+    singles = sum(members for members in smaller if members.bit_count() == 1)
+    longer = [masks.indices(members) for members in smaller if members.bit_count() > 1]
+    for sets in of_size(~masks.to_mask(singles, n), size, block):
+        fresh = np.ones(len(sets), bool)
         for members in longer:
-            fresh &= ~sets[members].all(0)
+            fresh &= ~sets.T[members].all(0)
         clock.check()
-        yield sets.T[fresh]
+        yield sets[fresh]
 
 
 def naive(checks: Checks, clock: Clock, block: int) -> Task[Stop | None]:

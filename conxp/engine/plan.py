@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import math
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from numbers import Real
 from typing import Literal, get_args
@@ -91,6 +93,15 @@ class Clock:
     def check(self) -> None:
         if not self.remaining:
             raise OutOfTime
+
+    @contextmanager
+    def paused(self) -> Iterator[None]:
+        """For work that the limit does not count, such as compiling."""
+        left, self.deadline = self.deadline - time.monotonic(), math.inf
+        try:
+            yield
+        finally:
+            self.deadline = time.monotonic() + left
 
     def __enter__(self) -> Clock:
         return self

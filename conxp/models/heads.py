@@ -2,37 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from conxp.oracles.logits import is_plain
-
-
-def leaves(module: nn.Module) -> Iterator[nn.Module]:
-    """The steps of nested `Sequential`s, without those that do nothing in eval mode."""
-    if is_plain(module, nn.Sequential):
-        for child in module:  # type: ignore[attr-defined]
-            yield from leaves(child)
-    elif not _is_among(module, nn.Identity, nn.Dropout):
-        yield module
+from conxp.oracles.logits import is_plain, layers_of
 
 
 def last_steps(head: Any) -> list[Any]:
     """The last two, or None for each that is lacking."""
-    return [None, None, *(leaves(head) if isinstance(head, nn.Module) else ())][-2:]
-
-
-def _is_among(layer: nn.Module, *kinds: type[nn.Module]) -> bool:
-    return any(is_plain(layer, kind) for kind in kinds)
+    return [None, None, *(layers_of(head, flat=False) if isinstance(head, nn.Module) else ())][-2:]
 
 
 def plain_head(head: nn.Module) -> nn.Module:
     """The same predictions from as few layers as can be, so that a linear head is known by its type."""
-    steps: list[Any] = list(leaves(head))
-    while steps and _is_among(steps[-1], nn.Softmax, nn.LogSoftmax, nn.Sigmoid):
+    steps = layers_of(head, flat=False)
+    while steps and is_plain(steps[-1], nn.Softmax, nn.LogSoftmax, nn.Sigmoid):
         steps.pop()
     if all(isinstance(step, nn.Unflatten | nn.Flatten) for step in steps[:2]):
         steps = steps[2:] if len(steps) > 2 and isinstance(steps[1], nn.Flatten) else steps

@@ -14,7 +14,8 @@ from torch import Tensor, fx, nn
 
 from conxp.errors import ConxpError
 from conxp.models.encoders import Encoder, Preprocess, evaluating
-from conxp.models.heads import leaves, plain_head, two_sided
+from conxp.models.heads import plain_head, two_sided
+from conxp.oracles.logits import layers_of
 
 MAX_FEATURES = 8192
 COUNTS = ("num_classes", "num_labels")
@@ -236,7 +237,7 @@ def _later_layers(model: nn.Module, calls: list[_Call], cut: _Call, features: Te
     layers: list[nn.Module] = [*reshape]
     for call in outermost:
         flat = call.output is not None and call.output.ndim == 2
-        starts_linear = isinstance(next(leaves(call.module), None), nn.Linear)
+        starts_linear = isinstance(next(iter(layers_of(call.module, flat=False)), None), nn.Linear)
         layers += [nn.Flatten(), call.module] if flat and starts_linear else [call.module]
     yield nn.Sequential(*layers)
     with suppress(Exception):  # tracing runs the user's code on stand-ins, and can fail in any way

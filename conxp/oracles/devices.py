@@ -1,11 +1,13 @@
 """Where torch computes."""
 
+from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from functools import cache
 
 import torch
 from threadpoolctl import ThreadpoolController
 
+from conxp.engine.threads import background
 from conxp.errors import ConxpError
 
 
@@ -49,6 +51,22 @@ def one_thread(small: bool) -> AbstractContextManager[object]:
     `torch.set_num_threads` would change MKL's mode for good, and the caller's batched inverses could hang.
     """
     return _openmp().limit(limits=1) if small and torch.get_num_threads() > 1 else nullcontext()
+
+
+def light_work(head: object) -> AbstractContextManager[object]:
+    """Questions to a linear head are many small operations."""
+    return one_thread(isinstance(head, torch.nn.Linear))
+
+
+def over_rows(work: Callable[[int, int], object], count: int, step: int) -> list[object]:
+    """A kernel's `work(first, end)` for every `step` rows, on as many threads as torch has.
+
+    Numba's own parallel loops can abort the process when two threads use them at once, or after a fork.
+    """
+    firsts = range(0, count, step)
+    threads = min(torch.get_num_threads(), len(firsts))
+    with background(max(threads, 1)) as pool:
+        return list((pool.map if threads > 1 else map)(lambda at: work(at, min(at + step, count)), firsts))
 
 
 @cache

@@ -16,7 +16,7 @@ from torch import Tensor
 
 from conxp.errors import ConxpError
 from conxp.oracles.compiled import compiled
-from conxp.oracles.cores import over_rows
+from conxp.oracles.devices import over_rows
 
 TOLERANCE = 1e-12  # on the gain, for concepts of unit length
 SPANNED = 1e-13  # a concept with this share of its squared length outside the support's span lies in it

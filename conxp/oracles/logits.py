@@ -13,26 +13,27 @@ from torch import Tensor, nn
 from conxp.errors import ConxpError
 
 Head = Callable[[Any], Any]
-# In eval mode, these do nothing to a [B, d] input.
-INERT = (nn.Identity, nn.Dropout, nn.Flatten)
 
 
-def layers_of(head: Head) -> list[Head]:
-    """The steps of plain `Sequential`s, without the inert ones. A hook or a subclass makes a step opaque."""
+def layers_of(head: Any, flat: bool = True) -> list[Any]:
+    """The steps of plain `Sequential`s, less those that do nothing in eval mode, to a [B, d] input if `flat`.
+
+    A hook or a subclass makes a step opaque.
+    """
     if is_plain(head, nn.Sequential):
-        return [layer for child in head for layer in layers_of(child)]  # type: ignore[attr-defined]
-    return [] if any(is_plain(head, kind) for kind in INERT) else [head]
+        return [layer for child in head for layer in layers_of(child, flat)]
+    return [] if is_plain(head, nn.Identity, nn.Dropout) or (flat and is_plain(head, nn.Flatten)) else [head]
 
 
-def is_plain(layer: Any, kind: type[nn.Module]) -> bool:
-    if type(layer) is not kind:
+def is_plain(layer: Any, *kinds: type[nn.Module]) -> bool:
+    if type(layer) not in kinds:
         return False
     return not (layer._forward_hooks or layer._forward_pre_hooks or "forward" in vars(layer))
 
 
 def as_affine(head: Head, embeddings: Tensor) -> tuple[Tensor, Tensor] | None:
     """The weight and bias of a head that is linear by type. Probing could never prove that."""
-    layers: list[Any] = layers_of(head)
+    layers = layers_of(head)
     if not layers or not all(is_plain(layer, nn.Linear) for layer in layers):
         return None
     weight, bias = None, embeddings.new_zeros(embeddings.shape[1])

@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 
 from conxp.oracles.compiled import compiled
-from conxp.oracles.cores import over_rows
+from conxp.oracles.devices import over_rows
 
 LANES = 32
 WIDEST_IN_LANES = 64

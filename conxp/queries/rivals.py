@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -12,15 +12,14 @@ from conxp.encodings.inequalities import fixed, leads
 from conxp.engine.lockstep import Meter
 from conxp.engine.oracle import Oracle, to_numpy
 from conxp.engine.plan import Clock
+from conxp.engine.small_sets import Score, beam, cheapest_by_size
 from conxp.errors import ConxpError, require_count
 from conxp.queries.arguments import as_constraints, as_costs, family_of
-from conxp.queries.best import Best, try_by_size
+from conxp.queries.best import Best
 
 if TYPE_CHECKING:
     from conxp.oracles.heads import HeadOracles
 
-Lead = Callable[[np.ndarray], np.ndarray]
-"""From erasures, bool[B, n], to the target's logit less the best other."""
 BEAM = 16
 
 
@@ -43,20 +42,17 @@ def _two_outputs(family: HeadOracles, pair: list[int]) -> Any:
     from torch import nn
 
     from conxp.encodings.network import networks_of
+    from conxp.models.heads import linear_head
     from conxp.oracles.logits import is_plain, layers_of
 
-    steps: list[Any] = layers_of(family.running_head)
+    steps = layers_of(family.running_head)
     if family.affine is not None:
         hidden, (weight, bias) = [], family.affine
     elif networks_of(family) is not None and steps and is_plain(steps[-1], nn.Linear):
         hidden, weight, bias = steps[:-1], steps[-1].weight, steps[-1].bias
     else:
         return lambda embeddings: family.forward(embeddings)[:, pair]
-    last = nn.Linear(weight.shape[1], 2, bias=bias is not None, device="meta")
-    last.weight = nn.Parameter(weight.detach()[pair])
-    if bias is not None:
-        last.bias = nn.Parameter(bias.detach()[pair])
-    return nn.Sequential(*hidden, last)
+    return nn.Sequential(*hidden, linear_head(weight[pair], None if bias is None else bias[pair]))
 
 
 def counterfactual(
@@ -80,8 +76,8 @@ def counterfactual(
     best, bound, meter = None, 0.0, Meter(family, clock)
     if family.closed_form is None:
         with clock:
-            best = _beam_search(lead, on, off, costs)
-        best, bound = try_by_size(lambda erased: lead(erased) > 0, on, off, costs, best, clock)
+            best = _beam_search(lead, on, ~on & ~off, costs)
+        best, bound = cheapest_by_size(lambda erased: lead(erased) > 0, on, ~on & ~off, costs, best, clock)
         return Best.of("counterfactual", best, costs, bound)
     from conxp.encodings import cpsat
 
@@ -100,20 +96,15 @@ def counterfactual(
     return Best.of("counterfactual", best, costs, bound)
 
 
-def _beam_search(
-    lead: Lead, include: np.ndarray, exclude: np.ndarray, costs: np.ndarray
-) -> np.ndarray | None:
+def _beam_search(lead: Score, include: np.ndarray, free: np.ndarray, costs: np.ndarray) -> np.ndarray | None:
     """Erase one more concept at a time, following the erasures that leave the target closest to leading."""
-    steps, trials = np.eye(len(costs), dtype=bool)[~include & ~exclude], include[None]
-    while len(trials):
-        leads_by = lead(trials)
+    steps = np.eye(len(costs), dtype=bool)[free]
+    for trials, leads_by in beam(lead, include[None], free, BEAM):
         if len(winners := trials[leads_by > 0]):
-            best = winners[(winners @ costs).argmin()]
+            best = winners[np.lexsort((*winners.T[::-1], winners @ costs))[0]]
             while len(fewer := best ^ steps[steps @ best]) and len(fewer := fewer[lead(fewer) > 0]):
                 best = fewer[(fewer @ costs).argmin()]
             return best
-        beam = trials[np.argsort(-leads_by, kind="stable")[:BEAM]]
-        trials = np.unique((beam[:, None] | steps)[~(beam @ steps.T)], axis=0)
     return None
 
 

@@ -18,12 +18,13 @@ from conxp.engine.lockstep import Meter, Task
 from conxp.engine.oracle import Oracle, Oracles
 from conxp.engine.plan import MAX_TABLE, Clock, Plan
 from conxp.engine.results import GUARANTEES, KINDS, OTHER, TESTED, Kind
+from conxp.engine.small_sets import cheapest_by_size
 from conxp.engine.table import Table
 from conxp.engine.tested import MOST_TRIED
 from conxp.engine.xpenum import Map
 from conxp.errors import require_choice
 from conxp.queries.arguments import as_constraints, as_costs, family_of
-from conxp.queries.best import Best, try_by_size
+from conxp.queries.best import Best
 
 if TYPE_CHECKING:
     from conxp.deciders.closed_form.family import ClosedForm
@@ -199,7 +200,7 @@ def _cxp_by_size(meter: Meter, row: int, wanted: Wanted) -> Best:
     def flips(sets: np.ndarray) -> np.ndarray:
         return ~meter.kept(row, ~sets)
 
-    best, floor = try_by_size(flips, wanted.include, wanted.exclude, wanted.costs, None, meter.clock)
+    best, floor = cheapest_by_size(flips, wanted.include, ~wanted.exclude, wanted.costs, None, meter.clock)
     return Best.of("cxp", best, wanted.costs, floor)  # minimal, as all its subsets came before it
 
 

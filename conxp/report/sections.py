@@ -14,13 +14,14 @@ from conxp.analysis.holdout import Holdout, hold_out
 from conxp.analysis.metrics import top_overlap
 from conxp.analysis.repairs import Repair, find_repairs, is_mistake
 from conxp.analysis.specificity import Elsewhere, effort, elsewhere, holds
-from conxp.analysis.threads import background, light_work
 from conxp.behaviors.cells import FEW_IMAGES
 from conxp.behaviors.coverage import Finding, after_erasing
 from conxp.behaviors.optimisation import ConceptSet, most_changing, smallest_sufficient
 from conxp.engine import masks
 from conxp.engine.results import KINDS, Kind
+from conxp.engine.threads import background
 from conxp.errors import ConxpError
+from conxp.oracles.devices import light_work
 from conxp.report import graph
 from conxp.runs.run import ExplainedBehavior, Run
 

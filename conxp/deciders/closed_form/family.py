@@ -3,25 +3,30 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
+from typing import Any, TypeVar
 
+import numba
 import numpy as np
 
 from conxp.deciders.closed_form.candidates import candidates_of, mark_minimal, saturate_image
 from conxp.deciders.closed_form.harm import Linear, relative_margins
 from conxp.deciders.closed_form.listing import list_block
-from conxp.deciders.closed_form.threads import compile_off_the_clock, in_threads
 from conxp.engine import masks as sets
 from conxp.engine.oracle import Oracles
-from conxp.engine.plan import DEFAULT_LIMIT, Clock, Plan
+from conxp.engine.plan import DEFAULT_LIMIT, Clock, OutOfTime, Plan
 from conxp.engine.results import KINDS, PROVED, Explanations, Kind, Result, Stop
 from conxp.engine.saturation import Pool
+from conxp.engine.threads import interruptibly
 
 FIRST_ROUND = 4096
 MOST_PER_IMAGE = 1 << 22
 MOST_BYTES = 4 << 30
 """Past this much in one call's results, or that many explanations of one image, the search stops."""
+STOPPED = np.ones(1, np.uint8)
+"""Numba compiles or loads a kernel at its first call. With this flag, the call does no more than that."""
+Answer = TypeVar("Answer")
 
 
 class ClosedForm(Oracles):
@@ -96,7 +101,8 @@ class ClosedForm(Oracles):
             out.resize((summary[:, :2].sum(), words), refcheck=False)
             return out, summary.tolist(), (time.perf_counter() - started) / max(len(block), 1)
 
-        compile_off_the_clock(clock, lambda stop: work(rows[:0], stop))
+        with clock.paused():
+            work(rows[:0], STOPPED)
         size = max(1, min(len(rows) // 32, 64, (1 << 20) // (limit * words + 1)))
         started = time.perf_counter()
         blocks = in_threads(work, [rows[start : start + size] for start in range(0, len(rows), size)], clock)
@@ -143,7 +149,8 @@ class ClosedForm(Oracles):
             )
             return after.costing(before, 0, 0, time.perf_counter() - started), bool(stop[0])
 
-        compile_off_the_clock(clock, lambda stop: grown(0, "axp", stop))
+        with clock.paused():
+            grown(0, "axp", STOPPED)
         answers = in_threads(work, range(len(rows)), clock)
         return [replace(result, stopped=clock.stopped) if halted else result for result, halted in answers]
 
@@ -164,3 +171,21 @@ class ClosedForm(Oracles):
             raise KeyboardInterrupt
         minimal *= PROVED
         return minimal
+
+
+def in_threads(work: Callable[[Any, np.ndarray], Answer], jobs: Sequence[Any], clock: Clock) -> list[Answer]:
+    """`work(job, stop)` for every job. Once `stop[0]` is set, it must return soon, with what it has."""
+    stop = np.array([not clock.remaining], np.uint8)
+    answers: dict[int, Answer] = {}
+    waiting = enumerate(jobs)
+
+    def worker() -> None:
+        for index, job in waiting:
+            answers[index] = work(job, stop)
+
+    threads = max(1, min(numba.config.NUMBA_NUM_THREADS, len(jobs)))  # type: ignore[attr-defined]
+    with clock:
+        if stop[0]:
+            raise OutOfTime
+        interruptibly([worker] * threads, lambda: stop.fill(1), clock)
+    return [answers[index] if index in answers else work(job, STOPPED) for index, job in enumerate(jobs)]

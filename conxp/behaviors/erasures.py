@@ -2,26 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from itertools import islice
 from math import comb
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from conxp.engine import masks
+from conxp.engine.small_sets import Score, beam
 
 if TYPE_CHECKING:
     from conxp.oracles.heads import HeadOracles
 
 MOST_CELLS = 1 << 22
-
-
-class Scored(NamedTuple):
-    """Best first, and of equals the smallest."""
-
-    sets: np.ndarray
-    scores: np.ndarray
-    exhaustive: bool
 
 
 def affordable(oracles: HeadOracles, images: int, logits: int) -> int:
@@ -30,20 +22,18 @@ def affordable(oracles: HeadOracles, images: int, logits: int) -> int:
     return min(max(logits // (max(images, 1) * each), 200), 50_000)
 
 
-def score_subsets(score: Callable[[np.ndarray], np.ndarray], n: int, k: int, most_tried: int) -> Scored:
-    """Every set of 1 to `k` concepts if there are at most `most_tried`, or else a beam of about as many."""
+def score_subsets(score: Score, n: int, k: int, most_tried: int) -> tuple[np.ndarray, np.ndarray, bool]:
+    """Every set of 1 to `k` concepts if there are at most `most_tried`, or else a beam of about as many.
+
+    Returns them best and then smallest first, their scores, and whether that was all of them.
+    """
     k = min(k, n)
     exhaustive = sum(comb(n, size) for size in range(1, k + 1)) <= max(most_tried, n)
     width = None if exhaustive else max(1, most_tried // (n * (k - 1)))
-    beam, tried, scores = np.zeros((1, n), bool), [], []
-    for size in range(1, k + 1):
-        grown = (masks.pack(beam)[:, None] | masks.pack(np.eye(n, dtype=bool))).reshape(len(beam) * n, -1)
-        grown = grown[masks.sizes(grown) == size]
-        tried.append(masks.unpack(grown[masks.distinct_in_order(grown)], n))
-        scores.append(score(tried[-1]))
-        beam = tried[-1][np.argsort(-scores[-1], kind="stable")[:width]]
-    order = np.argsort(-np.concatenate(scores), kind="stable")
-    return Scored(np.concatenate(tried)[order], np.concatenate(scores)[order], exhaustive)
+    levels = islice(beam(score, np.eye(max(n, 1), n, dtype=bool), np.ones(n, bool), width), max(k, 1))
+    sets, scores = map(np.concatenate, zip(*levels, strict=True))
+    order = np.argsort(-scores, kind="stable")
+    return sets[order], scores[order], exhaustive
 
 
 def count_kept(oracles: HeadOracles, rows: np.ndarray, erased: np.ndarray) -> np.ndarray:
