@@ -15,6 +15,7 @@ from numbers import Integral
 from typing import NamedTuple
 
 from conxp import progress
+from conxp.data.outlines import items_among
 from conxp.errors import ConxpError
 from conxp.files import user_path
 
@@ -27,12 +28,11 @@ MAX_HEADER = 100_000
 SEPARATORS = ",;\t|"
 # Pasting from a page, or joining files, leaves these behind.
 INVISIBLE = re.compile("[\ufeff\u200b\u2060\xad]")
-HEADING = re.compile(
-    r"(concept|word|term|template|prompt|label|(class[ _])?name)s?|class(es)?|categor(y|ies)|vocabulary", re.I
+IN_BRACKETS = re.compile(
+    r"""^[ \t]*(?:\w+ *[=:] *)?(?=\[(?![ xX]\] )[^{\n]*$|[\[({]\s*(\d+\s*:\s*)?["'])""", re.M
 )
-ABOUT_A_LIST = re.compile(r"\b(concepts|words|vocabulary|classes|labels|list)\b", re.I)
-BULLET = re.compile(r"([-+*•–]|\d+[.)])\s+|[-*•–](?=[^\W\d])|")
-IN_BRACKETS = re.compile(r"""\[.*\]$|[\[({]\s*(\d+\s*:\s*)?["']""", re.S)
+STRING = re.compile(r"""("(?:[^"\\\n]|\\.)*"|'(?:[^'\\\n]|\\.)*')(?:\s*,)?|#.*""")
+CURLY = re.compile("“(.*?)”")
 FILE_NAME = re.compile(r".*\.(txt|csv|tsv|json|md)|[^,;={]*(\.[a-z]\w{,4}|[/\\][^,;={]*)", re.I)
 YES_OR_NO = dict.fromkeys(("yes", "y", "true", "1"), True) | dict.fromkeys(("no", "n", "false", "0"), False)
 
@@ -143,47 +143,35 @@ def _listed_in(path: str | os.PathLike[str], phrases: bool, known: Iterable[str]
     raw = {number: line for number, line in raw.items() if not line.lstrip().startswith("#")}
     if items := _in_brackets(path, "\n".join(raw.values())):
         return items
-    lines = {n: bare for n, line in raw.items() if (bare := line.strip().strip(SEPARATORS + " \xa0"))}
     sure = set(map(squeezed, known or ()))
-    for place, (number, line) in enumerate(list(lines.items())):
-        # A spreadsheet may quote every cell, the heading too.
-        heads = not place and HEADING.fullmatch(line.strip('"') if '\n"' in text.lstrip() else line)
-        if (heads or (line.endswith(":") and "{" not in line)) and squeezed(line) not in sure:
-            progress.note(f"{path}: taking {lines.pop(number)!r} as a heading.")
-    bullets = {number: next(BULLET.finditer(line))[0] for number, line in lines.items()}
-    depths = {n: len(raw[n].expandtabs()) - len(raw[n].lstrip()) for n in lines}
-    marks = {n: bullet and (bullet[0].isdigit(), depths[n] // 2) for n, bullet in bullets.items()}
-    usual = max(Counter(marks.values()).items(), key=lambda pair: (pair[1], bool(pair[0])), default=[""])[0]
-    doubts = [n for n in lines if marks[n] != usual or re.fullmatch(r"[-=_*]{3,}", lines[n])]
-    if known is not None and not usual:
-        doubts += [n for n in _standing_out(lines) if squeezed(lines[n]) not in sure and lines[n][0] != '"']
-    if doubts:
-        raise ConxpError(
-            f"{path}, line {min(doubts)}: {lines[min(doubts)][:80]!r} is unlike the other lines, so it "
-            "may be a title. If it is, put # before it. If it is an item, write it like them, or in quotes."
-        )
-    return _items(path, {n: line.removeprefix(bullets[n]) for n, line in lines.items()}, phrases)
+    lines = {n: bare for n, line in raw.items() if (bare := _bare(line, phrases)).strip()}
+    return _items(
+        path, items_among(path, lines, lambda text: squeezed(text) in sure, known is not None), phrases
+    )
 
 
-def _standing_out(lines: Mapping[int, str]) -> list[int]:
-    """Lines that open a group and alone have such capitals, or the first if it is like a title."""
-    if len(lines) < 3:
-        return []
-    first, second, third, *_ = lines
-    within = {(line.islower(), line.isupper()) for number, line in lines.items() if number - 1 in lines}
-    opening = [n for n, line in lines.items() if n - 1 not in lines and line != line.lower()]
-    apart = first in opening and second > first + 1 and third == second + 1
-    odd = [n for n in opening if within and (False, lines[n].isupper()) not in within]
-    return [first] if apart or ABOUT_A_LIST.search(lines[first]) else odd
+def _bare(line: str, phrases: bool) -> str:
+    """Its indent and its text, without empty cells or a comment."""
+    indent, text = line[: len(line) - len(line.lstrip())], line.strip().strip(SEPARATORS + " \xa0")
+    if not phrases:  # a class may well be called 001.Albatross
+        text = re.sub(r"^(\d+[.)])(?=[^\W\d])", r"\1 ", re.split(r"\s#\s", text)[0].rstrip())
+    return indent + text
 
 
 def _in_brackets(where: object, text: str) -> list[str]:
-    """The items of a JSON or Python list, or none if the text is nothing of the kind."""
-    if not IN_BRACKETS.match(text := re.sub(r"^\w+\s*[=:]\s*", "", text.strip())):
+    """The items of a JSON, Python or NumPy list, or none if the text holds nothing of the kind."""
+    if not (found := IN_BRACKETS.search(text := CURLY.sub(r'"\1"', text))):
         return []
+    end = max(map(text.rfind, "])}")) + 1
+    around = [*filter(None, map(str.strip, f"{text[: found.start()]}\n{text[end:]}".split("\n")))]
     with suppress(ValueError, TypeError, SyntaxError, RecursionError, MemoryError):
-        items = ast.literal_eval(text.replace("\\/", "/"))
-        if isinstance(items, list | tuple) and items and all(isinstance(item, str) for item in items):
+        # Python would join two strings that have no comma between them.
+        literal = STRING.sub(lambda part: f"{part[1]}," if part[1] else "", text[found.end() : end])
+        items = ast.literal_eval(literal.replace("\\/", "/"))
+        strings = isinstance(items, list | tuple) and items and all(isinstance(item, str) for item in items)
+        if strings and all(line[-1] in ":.!?;" for line in around):
+            for line in around:
+                progress.note(f"{where}: taking {line!r} as a remark.")
             return list(items)
     raise ConxpError(f"{where} is not a Python or JSON list of strings. Give that, or one item to a line.")
 
@@ -191,6 +179,7 @@ def _in_brackets(where: object, text: str) -> list[str]:
 def _items(where: object, lines: Mapping[int, str], phrases: bool) -> list[str]:
     items = []
     for number, line in lines.items():
+        line = line if phrases else CURLY.sub(r'"\1"', line)
         separator = max(";\t" if phrases and (len(lines) > 1 or "{" in line) else ",;\t", key=line.count)
         # Quotes inside a lone item are part of it.
         plain = separator not in line and not (line[0] == line[-1] == '"')

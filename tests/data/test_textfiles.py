@@ -44,6 +44,20 @@ def saved(tmp_path, content):
         "# mine\nwords = [\n    'fur',  # soft\n    'pointed ears',\n    'café',\n]\n",
         "'fur',\n'pointed ears',\n'café'\n",
         "1. fur\n2. pointed ears\n3. café\n",
+        "1.fur\n2.pointed ears  # sharp\n3.café\n",
+        "['fur' 'pointed ears'\n 'café']",
+        'Here they are.\n\n[\n  "fur",\n  "pointed ears"\n  "café"\n]\nEnjoy!',
+        "“fur”, “pointed ears”, “café”",
+        *("".join(f"{mark}{word}\n" for word in WORDS) for mark in ("● ", "◦", "\uf0b7\t", "a) ", "- [ ] ")),
+        "- **fur**\n- `pointed ears`\n- café\n",
+        "My words\nfur\npointed ears\ncafé\n",
+        "My words\n\nconcept\nfur, pointed ears, café\n",
+        "to try\n====\nfur\npointed ears\n---\ncafé\n",
+        "pets\n- fur\n- pointed ears\n- café\n",
+        "**Pets**\nfur\npointed ears\n\n**Places:**\ncafé\n",
+        "1. pets\n- fur\n- pointed ears\n2. places\n- café\n",
+        "pets\n  fur\n  pointed ears\nplaces\n  café\n",
+        "fur\n  pointed ears\ncafé\n",
     ],
 )
 def test_a_list_however_saved(tmp_path, content):
@@ -57,9 +71,7 @@ def test_a_list_however_saved(tmp_path, content):
         "PETS\nFur\nSnow\n",
         "Pets, May\n\nFur\nSnow\n",
         "my words\nfur\nsnow\n",
-        "pets\n- fur\n- snow\n",
-        "- pets\n  - fur\n  - snow\n",
-        "1. pets\n- fur\n- snow\n",
+        "pets\n  fur\n  snow\n",
     ],
 )
 def test_a_first_line_that_may_be_a_title_is_never_guessed(tmp_path, content):
@@ -73,6 +85,13 @@ def test_a_known_or_quoted_first_line_is_an_item(tmp_path, first):
     expected = [first, "fur", "snow"]
     assert read_list(saved(tmp_path, f"{first}\nfur\nsnow"), known=[first.upper()]) == expected
     assert read_list(saved(tmp_path, f'"{first}"\nfur\nsnow'), known=[]) == expected
+
+
+def test_a_title_above_one_word_is_no_word_and_a_known_word_no_title(tmp_path):
+    assert read_words(saved(tmp_path, "Concept list\nfur")) == ["fur"]
+    assert read_words(saved(tmp_path, "fur\n- snow\n- grass")) == ["fur", "snow", "grass"]
+    classes = ["001.Albatross", "E. coli", "≥ 5 mm"]
+    assert read_list(saved(tmp_path, "\n".join(classes)), phrases=True) == classes
 
 
 def test_a_json_list(tmp_path):
@@ -124,9 +143,11 @@ def test_phrases_keep_their_commas_and_quotes(tmp_path):
     [
         ("fur;ears\nsky;sea\n", "line 1, holds several"),
         ("\n\n", "empty"),
-        ("Pets:\n- fur\n- tail\nCars\n- wheel\n", "line 4: 'Cars'"),
+        ("- fur\n- tail\nsnow\n- wheel\n", "line 3: 'snow'"),
+        ('fur\n["tail", "wheel"]\n', "JSON list"),
+        ("['fur' 'tail' ... 'wheel']", "JSON list"),
         ("fur\ntail\n\nCars\nwheel\n", "line 4: 'Cars'"),
-        ("pets\n====\nfur\nsnow\n", "line 2"),
+        ("concept list\nfur\n", "line 1"),
         ("Pets: fur, tail\n", "holds several"),
         ('"fur, tail, wheel\n', "never closed"),
         ("[fur, tail]\n", "JSON list"),
