@@ -38,7 +38,7 @@ Probe = Annotated[
     bool, Option("--probe", help="Fit a linear head on the model's features, and explain that.")
 ]
 SingleLabel = Annotated[
-    bool, Option("--single-label", help="The highest output is the answer, though the model has a sigmoid.")
+    bool, Option("--single-label", help="One class to an image, despite a sigmoid or labels like lists.")
 ]
 Reference = Annotated[
     str | None, Option(metavar="DIR", help="More images to learn the words' meaning from; no labels needed.")

@@ -7,13 +7,17 @@ import os
 import re
 from collections import Counter
 from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import replace
 
 import numpy as np
 
-from conxp.data.images import SPLITS, UNLABELLED
+from conxp import progress
+from conxp.data.images import SPLITS, UNLABELLED, ImageSet
 from conxp.data.textfiles import fold, read_table, squeezed, tidy
 from conxp.errors import ConxpError
 from conxp.wording import abridged
+
+LIST = re.compile(r".[;|].|^[\[({].*[^,][, ].+[\])}]$|^\d+( \d+)+$")
 
 Names = Mapping[str, str] | str | os.PathLike[str]
 """Better names for classes: by their names in the data, or a table with the columns `folder` and `name`."""
@@ -81,21 +85,47 @@ def number_labels(labels: Sequence[str], apart: Collection[str] = ()) -> tuple[n
 
 
 def require_single_labels(classes: Sequence[str]) -> None:
-    """Spaces and commas also occur inside names, so they make lists only where many join other classes."""
+    """Commas, signs and spaces also occur inside names, so they make a list only of other classes."""
     known = set(classes)
-    uses = Counter(part for name in classes for part in set(re.split(r"\s*[,+/&]\s*", name)))
-    joined = [
-        name
-        for name in classes
-        if (" " in name and set(name.split()) <= known)
-        or (len(parts := re.split(r"\s*[,+/&]\s*", name)) > 1 and all(p and uses[p] > 1 for p in parts))
+    lists = [name for name in classes if LIST.search(name)]
+    lists += [
+        name for name in classes if len(parts := re.split(r"\s*[,+/&]\s*", name)) > 1 and known >= {*parts}
     ]
-    lists = [name for name in classes if re.search(r".[;|].|^[\[({].*[^,][, ].+[\])}]$", name)]
-    if lists := lists or joined * (10 * len(joined) > len(classes)):
+    # ImageNet has "maillot" and "maillot, tank suit", and a police car is neither the police nor any car.
+    partly = [name for name in classes if "," in name and known & {*re.split(r"\s*,\s*", name)}]
+    spaced = [name for name in classes if " " in name and known >= {*name.split()}]
+    if (
+        lists := lists
+        + partly * (100 * len(partly) > len(classes))
+        + spaced * (len(spaced) > 1 + len(classes) / 10)
+    ):
         raise ConxpError(
             f"The label {lists[0]!r} lists several classes, and conxp takes one for each image. If it is the "
-            "name of one class, join its words with _."
+            "name of one class, pass --single-label."
         )
+
+
+def for_outputs(images: ImageSet, count: int | None) -> ImageSet:
+    """Beside 0, a negative label is a class or marks an unlabelled image. A model's `count` of outputs tells.
+
+    With no head to ask, it marks one in a data set, and is a class in a table or as a folder.
+    """
+    are_classes = count == len(images.classes) if count else images.root is not None
+    return images if are_classes or "0" not in images.classes else without_negatives(images)
+
+
+def without_negatives(images: ImageSet, but: Collection[str] = ()) -> ImageSet:
+    """The images of the classes with negative numbers become unlabelled."""
+    numbers = whole_numbers(images.classes)
+    gone = [
+        name for name, number in zip(images.classes, numbers, strict=False) if number < 0 and name not in but
+    ]
+    if not gone:
+        return images
+    progress.note(f"Taking the label {abridged(gone)} to mean unlabelled.")
+    kept = {name: place for place, name in enumerate(name for name in images.classes if name not in gone)}
+    places = np.array([*(kept.get(name, UNLABELLED) for name in images.classes), UNLABELLED])
+    return replace(images, labels=places[images.labels], classes=tuple(kept))
 
 
 def _pairs(names: Names | None) -> list[tuple[str, str]]:

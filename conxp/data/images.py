@@ -40,7 +40,7 @@ class ImageSet:
     """From a picture to what the data set would give for it, where its transform was found."""
     skipped: Mapping[str, str] = field(default_factory=dict)
     """The files left out, each with the reason."""
-    white: int | None = None
+    white: float | None = None
     """The value that is white in images of over 8 bits, if any. A run of format 1 has 0: unknown."""
     form: Form | None = None
     """Between pictures and the data set's images, where those are arrays of anything but bytes."""
@@ -63,10 +63,7 @@ class ImageSet:
         if self.form and self.form.normalised:
             return ["The pictures are recovered from the data set's tensors, by each channel's range."]
         white = self.form.white if self.form and self.form.white > 255 else self.white
-        if not white:
-            return []
-        data = f"{white.bit_length()}-bit data" if white > 1 else "fractions"
-        return [f"Images of over 8 bits are read as {data}: {white:,} is white."]
+        return [f"Images of over 8 bits are read as {depth_of(white)}: {white:,} is white."] if white else []
 
     def item(self, row: int) -> Any:
         """The file's path, or the image as the data set gives it."""
@@ -105,6 +102,10 @@ class ImageSet:
             copies.setdefault(self.keys[row], []).append(row)
         mixed = (rows for rows in copies.values() if len(rows) > 1 and len(set(self.labels[rows])) > 1)
         return [tuple(self.names[row] for row in rows) for rows in mixed]
+
+
+def depth_of(white: float) -> str:
+    return f"{int(white).bit_length()}-bit data" if white >= 255 else "plain numbers"
 
 
 def require_few_enough(count: int) -> None:

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from conxp import progress
-from conxp.data.classes import number_labels, require_single_labels, split_in, whole_numbers
+from conxp.data.classes import number_labels, split_in, whole_numbers
 from conxp.data.datasets.items import LABEL_NAMES, is_id, label_column
 from conxp.data.finding import files_in
 from conxp.data.images import HELD_OUT_SPLITS, SPLITS, UNLABELLED, ImageSet, require_few_enough
@@ -53,8 +53,6 @@ def from_tables(root: Path, tables: Sequence[Path]) -> ImageSet:
             "images do not count as held out."
         )
     numbers, classes = number_labels([*labels, *order], apart=order)
-    if not order:
-        require_single_labels(classes)
     # In a table, the label 10 is a model's output 10, and so comes after 9.
     wanted = [*dict.fromkeys(order)] or sorted(classes, key=int if whole_numbers(classes) else str)
     places = {name: place for place, name in enumerate(dict.fromkeys([*wanted, *classes]))}

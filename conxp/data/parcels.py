@@ -20,7 +20,7 @@ class Parcel:
     keys: tuple[bytes, ...]
     items: list[Any]
     """A file's bytes, or the image as a data set gives it."""
-    white: int | None
+    white: float | None
     form: Form | None
 
     @classmethod

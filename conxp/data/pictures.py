@@ -43,7 +43,7 @@ class Scaled:
     """An image of a set that has deep ones, of over 8 bits a channel, and the value that is white in them."""
 
     source: Any
-    white: int
+    white: float
 
     def __fspath__(self) -> str:
         return os.fspath(self.source)
@@ -98,7 +98,7 @@ def _upright(image: Image.Image) -> Image.Image:
     return image
 
 
-def open_picture(file: Path | bytes, at_least: int | None = None, white: int | None = None) -> Image.Image:
+def open_picture(file: Path | bytes, at_least: int | None = None, white: float | None = None) -> Image.Image:
     """With `at_least`, a JPEG may come at any size that has so many pixels a side, which is much quicker."""
     with _opened(file) as image:
         if at_least:
@@ -141,23 +141,18 @@ def deep_values(image: Path | bytes | Image.Image) -> np.ndarray:
         return (256 * deep_values(_upright(high)) + deep_values(_upright(low)))[..., :3]
 
 
-def peak_of(values: np.ndarray) -> float:
-    """The brightest, but for a few hot pixels."""
-    return float(np.quantile(values, 0.999, method="higher"))
-
-
 def white_for(peak: float, whites: tuple[int, ...] = WHITES) -> int:
     overshoot = 1 if peak.is_integer() else 1.5  # resampling leaves floats a little past white
     return next((white for white in whites if peak <= white * overshoot), whites[-1])
 
 
-def eight_bits(values: np.ndarray, white: int | None) -> np.ndarray:
+def eight_bits(values: np.ndarray, white: float | None) -> np.ndarray:
     """Outside a set, there is only the picture's own type to go by."""
     white = white or white_for(float(values.max()), TYPES_WHITES)
     return (values * (255 / white)).round().clip(0, 255).astype(np.uint8)
 
 
-def to_rgb(image: Image.Image, white: int | None = None) -> Image.Image:
+def to_rgb(image: Image.Image, white: float | None = None) -> Image.Image:
     if is_deep(image):  # Pillow's own conversion clips at 255, which turns a 16-bit image white
         grey = eight_bits(deep_values(image), white)
         inverted = getattr(image, "tag_v2", {}).get(PHOTOMETRIC_INTERPRETATION) == WHITE_IS_ZERO

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import os
+import re
 from collections import Counter
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -18,16 +19,14 @@ from conxp.data.datasets.reading import from_dataset
 from conxp.data.depth import on_one_scale
 from conxp.data.downloads import cifar10, eurosat
 from conxp.data.finding import walk
-from conxp.data.images import (
-    SPLITS,
-    TRAINING_SPLITS,
-    ImageSet,
-)
+from conxp.data.images import HELD_OUT_SPLITS, SPLITS, TRAINING_SPLITS, ImageSet
 from conxp.data.label_tables import from_tables
 from conxp.data.pictures import SUFFIXES, UnreadableImage, file_content, is_deep
 from conxp.data.textfiles import fold, squeezed
 from conxp.errors import ConxpError
 from conxp.files import user_path
+
+OTHER_SPLIT = re.compile(r"(?<![a-z])(train|test|e?val|dev|hold|held|unlabel|pred)", re.I)
 
 
 class _Entry(NamedTuple):
@@ -36,7 +35,7 @@ class _Entry(NamedTuple):
     split: str
 
 
-def load_images(source: Any, white: int | None = None) -> ImageSet:
+def load_images(source: Any, white: float | None = None) -> ImageSet:
     """From a folder, an image file, a table, Parquet, `torchvision:NAME`, a data set or a loader.
 
     `white` is the scale of the run that these images join.
@@ -91,13 +90,23 @@ def _folder_entries(root: Path, found: Sequence[tuple[str, ...]]) -> list[_Entry
     for parts in found:
         by_top.setdefault(parts[wrappers] if len(parts) > wrappers + 1 else "", []).append(parts)
     tops = {top.lower() for top in by_top if top}
-    named = [split for top in by_top if (split := split_in(top))]
-    nested = len(set(named)) > 1 and 2 * len(named) >= len(tops) and any(p[wrappers + 2 :] for p in found)
     # A lone "train" beside "bus" and "car" is a class, and so is "bullet train" beside "test tube".
-    if tops <= set(SPLITS) or len(tops & set(SPLITS)) > 1 or nested:
+    if tops <= set(SPLITS) or len(tops & set(SPLITS)) > 1 or _led_by_training(by_top, wrappers):
         entries = {entry.name: entry for entry in _split_entries(root, by_top, wrappers + 1)}
         return [entries["/".join(parts)] for parts in found]
     return [_Entry("/".join(parts), "".join(parts[wrappers:-1][:1]), "") for parts in found]
+
+
+def _led_by_training(by_top: Mapping[str, list[tuple[str, ...]]], depth: int) -> bool:
+    """Whether a train folder has classes in it, and more images than all the folders that may be classes."""
+    others = sum(len(files) for top, files in by_top.items() if not OTHER_SPLIT.search(top))
+    return any(
+        len({parts[depth + 1 : -1] for parts in files}) > 1
+        and len(files) > others
+        and min(map(len, files)) > depth + 2
+        for top, files in by_top.items()
+        if split_in(top) in TRAINING_SPLITS
+    )
 
 
 def _split_entries(root: Path, by_top: Mapping[str, list[tuple[str, ...]]], start: int) -> Iterator[_Entry]:
@@ -110,6 +119,9 @@ def _split_entries(root: Path, by_top: Mapping[str, list[tuple[str, ...]]], star
     several = [top for top in by_top if len(names(top, own[top])) > 1]
     several.sort(key=lambda top: split_in(top) not in TRAINING_SPLITS)
     known = names(several[0], own[several[0]]) if several else set()
+    tested = any(
+        split_in(top) in HELD_OUT_SPLITS for top in by_top
+    )  # if not, whatever has classes is the test
     for top, files in by_top.items():
         depths = [d for d in range(start, own[top] + 1) if names(top, d) & known] if known else [start]
         if top in several and not depths:
@@ -119,7 +131,7 @@ def _split_entries(root: Path, by_top: Mapping[str, list[tuple[str, ...]]], star
             )
         if top and not depths:
             progress.note(f"The images in {top} are in no class's folder, so they are unlabelled.")
-        split = split_in(top) or top.lower()
+        split = split_in(top) or (top.lower() if tested or not depths or "train" in top.lower() else "test")
         for parts in files:
             yield _Entry("/".join(parts), "".join(parts[depths[0] : -1][:1]) if depths else "", split)
 
@@ -130,7 +142,7 @@ def _wrappers(files: Sequence[tuple[str, ...]], until: Collection[str] = ()) -> 
     return len(list(takewhile(lambda level: len(set(level)) == 1 and level[0].lower() not in until, levels)))
 
 
-def _hashed(images: ImageSet, white: int | None) -> ImageSet:
+def _hashed(images: ImageSet, white: float | None) -> ImageSet:
     keys, unreadable, deep = [], {}, set()
     with progress.bar("Reading files", len(images)) as advance:
         for row in range(len(images)):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
+import numpy as np
 import torch
 from PIL import Image
 from torch import Tensor
@@ -35,8 +36,11 @@ def choose_preprocessing(model: Model, images: ImageSet, given: Preprocess | str
         return imported(given) if ":" in given else preprocessing.overridden(own, given)
     if given is not None or images.transform is not None:
         return images.transform if given is None else given
-    if form and "float" in str(form.like.dtype) and (form.normalised or form.channels_first or own is None):
-        return None
+    if form and "float" in str(form.like.dtype):
+        # Values from 0 to 1 are pictures to a model that says how it prepares them.
+        ready = form.channels_first and not (model.preprocess and np.all(form.white == 1))
+        if form.normalised or ready or own is None:
+            return None
     if own is None:
         raise ConxpError(
             f"{model.name} does not say how it prepares a picture. Give --preprocess, as in "

@@ -13,7 +13,7 @@ import torch
 from torch import nn
 
 from conxp import progress
-from conxp.data.classes import Names
+from conxp.data.classes import Names, for_outputs
 from conxp.data.images import ImageSet
 from conxp.data.textfiles import Listing, read_list
 from conxp.engine.oracle import to_numpy
@@ -41,6 +41,8 @@ class Opened:
     head: Head | None
     """None until the probe is fitted."""
     matched: Outputs
+    images: ImageSet
+    """With their labels as the model reads them."""
 
 
 def open_classifier(source: Source, images: ImageSet, classes: Listing | None = None) -> Opened:
@@ -56,14 +58,16 @@ def open_classifier(source: Source, images: ImageSet, classes: Listing | None = 
     if head is None:
         if given:
             raise ConxpError("A probe's classes are those of the images, so it takes no --classes.")
+        images = for_outputs(images, None)
         matched = Outputs(images.classes, tuple(range(len(images.classes))), "")
     else:
         count = head(torch.zeros(2, width, dtype=torch.float64)).reshape(2, -1).shape[1]
         if not source.single_label:
             _refuse_multi_label(model.multi_label if model else SIGMOID * _drops_sigmoid(source.model))
         known = (model.classes, model.imagenet) if model else ((), False)
+        images = for_outputs(images, count)
         matched = match_outputs(count, images.classes, given, *known)
-    return Opened(classifier, head, matched)
+    return Opened(classifier, head, matched, images)
 
 
 def open_model(source: Source, images: ImageSet) -> tuple[Classifier, Head | None, int]:

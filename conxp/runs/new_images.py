@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from conxp.data.classes import find_class
+from conxp.data.classes import find_class, without_negatives
 from conxp.data.sources import load_images
 from conxp.errors import ConxpError
 from conxp.models.clip import DEFAULT_CLIP
@@ -34,7 +34,7 @@ def with_new_images(run: Run, inputs: Inputs, settings: dict[str, Any]) -> Run:
             f"The saved run keeps only {len(run.order):,} words in order. Give a smaller --size."
         )
 
-    images = load_images(inputs.images, old.images.white)
+    images = without_negatives(load_images(inputs.images, old.images.white), but=old.spellings)
     old = reopened(old, source, images)
     assert old.classifier.encoder
     images, raw = embed(images, old.classifier.encoder, device=inputs.device)

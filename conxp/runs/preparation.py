@@ -11,7 +11,7 @@ import numpy as np
 from conxp import progress
 from conxp.concepts import alignment
 from conxp.concepts.words import read_templates, unit
-from conxp.data.classes import Names
+from conxp.data.classes import Names, for_outputs, require_single_labels
 from conxp.data.images import ImageSet
 from conxp.data.sources import load_images
 from conxp.data.textfiles import Listing
@@ -89,7 +89,10 @@ def embed_inputs(inputs: Inputs, seed: int = 0, check: ClassCheck | None = None)
     templates, prompts = read_templates(inputs.templates), read_templates(inputs.prompts)
     source, images, device = inputs.source, load_images(inputs.images), inputs.device
     extra = None if inputs.reference is None else _not_among(load_images(inputs.reference), images)
+    if not source.single_label:
+        require_single_labels(images.classes)
     opened = None if source.is_zero_shot else open_classifier(source, images, inputs.classes)
+    images = opened.images if opened else for_outputs(images, None)
     if opened:
         classes, outputs = opened.matched.shown(images.classes, inputs.names), opened.matched.of_class
     else:

@@ -5,9 +5,10 @@ import pytest
 from toy import picture
 
 from conxp import ConxpError
+from conxp.data.classes import require_single_labels
 from conxp.data.sources import load_images
 from conxp.models.outputs import match_outputs, settle_order
-from conxp.models.zero_shot import zero_shot_classes
+from conxp.runs.zero_shot import zero_shot_classes
 
 
 def folder_of(root, *folders):
@@ -60,16 +61,33 @@ def test_letter_case_merges_only_spellings_of_one_word(tmp_path):
         ["['glass', 'paper']", "['glass']"],
         ["glass, paper", "paper, tin", "glass"],
         ["16 0", "16", "0"],
+        ["glass,recyclable", "glass", "paper"],
+        ["cat+dog", "cat", "dog", *"abcdefghijklm"],
+        ["sea", "sky", "sun", "sea sky", "sea sun"],
     ],
 )
-def test_several_labels_in_a_cell_are_refused(tmp_path, labels):
-    with pytest.raises(ConxpError, match="lists several classes"):
-        table_of(tmp_path, labels)
+def test_several_labels_in_a_cell_are_refused(labels):
+    with pytest.raises(ConxpError, match=r"lists several classes.*--single-label"):
+        require_single_labels(labels)
 
 
 def test_names_with_commas_and_spaces_are_single_labels(tmp_path):
-    labels = ["tench, Tinca tinca", "maillot", "maillot, tank suit", "hot dog", "dog", "C", "C++", "A+", "A"]
-    assert sorted(labels_of(table_of(tmp_path, labels))) == sorted(labels)
+    labels = [
+        "tench, Tinca tinca",
+        "car",
+        "police",
+        "police car",
+        "C",
+        "C++",
+        "A+",
+        "A",
+        "T-shirt/top",
+        "top",
+    ]
+    labels += [f"{plant}, {state}" for plant in ("apple", "corn") for state in ("healthy", "scab")]
+    images = table_of(tmp_path, labels)
+    require_single_labels(images.classes)
+    assert sorted(labels_of(images)) == sorted(labels)
 
 
 @pytest.mark.parametrize(
@@ -82,10 +100,23 @@ def test_names_with_commas_and_spaces_are_single_labels(tmp_path):
         {"all/test_images": None, "all/train/a": "a", "all/train/b": "b"},
         {"train/a": "a", "val/a": "a"},
         {"bullet_train": "bullet_train", "test_tube": "test_tube"},
+        {"train/a": "a", "train/b": "b", "unlabeled": None},
+        {
+            f"{kind}/{time}": kind
+            for kind in ("bullet train", "cat", "test tube")
+            for time in ("day", "night")
+        },
+        {f"{kind}/{time}": kind for kind in ("bus", "train") for time in ("day", "night")},
     ],
 )
 def test_only_a_class_becomes_a_class(tmp_path, layout):
     assert labels_of(folder_of(tmp_path, *layout)) == list(layout.values())
+
+
+@pytest.mark.parametrize("other", ["eval", "holdout", "external"])
+def test_classes_beside_the_training_split_are_held_out(tmp_path, other):
+    images = folder_of(tmp_path, f"{other}/a", f"{other}/b", "train/a", "train/a", "train/b")
+    assert labels_of(images) == [*"abaab"] and images.held_out.tolist() == [1, 1, 0, 0, 0]
 
 
 def test_splits_with_no_class_in_common_are_refused(tmp_path):

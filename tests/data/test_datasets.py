@@ -78,10 +78,10 @@ class Sample:
     breed: int
 
 
-def fed(source):
+def fed(source, model=NET):
     """The images, and what the model gets for each."""
     images = load_images(source)
-    preprocess = choose_preprocessing(NET, images, None)
+    preprocess = choose_preprocessing(model, images, None)
     assert len(sample_batch(images, preprocess))
     return images, preprocess, torch.tensor(embed(images, Encoder.of(NET.module, preprocess, "net")).vectors)
 
@@ -145,7 +145,7 @@ def test_blue_first_arrays_give_true_colours(tmp_path, order):
         made(lambda _, i: steps(cv2.imread(str(files[i]))[..., ::order].copy())),
         made(lambda _, i: cv2.imread(str(files[i]))[..., ::order].transpose(2, 0, 1) / 255),
     ):
-        images, preprocess, vectors = fed(data)
+        images, preprocess, vectors = fed(data, Model("net", NET.module))
         assert np.array_equal(images.open(0), Image.open(files[0]))
         again = input_function(images, preprocess)(Image.open(files[0]))
         np.testing.assert_allclose([vectors[0], again.ravel()], [data[0].ravel()] * 2, atol=1e-6)
@@ -187,9 +187,15 @@ def test_items_that_one_transform_does_not_account_for_go_in_as_they_are():
     for data in (
         ConcatDataset([in_a_closure(PREPARE), in_a_closure(flipped)]),
         made(lambda s, i: (s.t(PICTURES[i]) + (i == 8), LABELS[i]), t=PREPARE),
-        TensorDataset(TENSORS.sigmoid()),
+        TensorDataset(255 * TENSORS.sigmoid()),
     ):
         assert torch.equal(fed(data)[2], torch.stack([data[i][0] for i in range(len(data))]).flatten(1))
+
+
+def test_tensors_from_0_to_1_are_pictures_to_a_model_with_preprocessing_of_its_own():
+    images = load_images(TensorDataset(torch.stack(list(map(transforms.ToTensor(), PICTURES)))))
+    assert choose_preprocessing(NET, images, None) is NET.preprocess
+    assert choose_preprocessing(Model("net", NET.module, imagenet=True), images, None) is None
 
 
 def test_grey_pictures_and_flat_tensors():
@@ -241,6 +247,18 @@ def test_class_names_pass_through_whatever_leaves_the_labels_alone(tmp_path):
     assert named(joined) == [*"abc" * 3, *"cde" * 3]
 
 
+def test_a_folder_that_numbers_its_own_classes_keeps_their_names(tmp_path):
+    order = dict(zip(COLOURS, [2, 0, 1], strict=True))
+
+    class Reordered(datasets.ImageFolder):
+        def find_classes(self, root):
+            return list(order), order
+
+    too_late = datasets.ImageFolder(save_images(tmp_path, 1))
+    too_late.class_to_idx = order
+    assert named(load_images(Reordered(tmp_path))) == named(load_images(too_late)) == list(COLOURS)
+
+
 def test_labels_as_data_sets_give_them():
     def labelled(*labels):
         return named(load_images(list(zip(PICTURES, labels, strict=False))))
@@ -250,7 +268,6 @@ def test_labels_as_data_sets_give_them():
         ([1, 0, 1], "several labels"),
         ([0, 1], "several labels"),
         (0.5, "the label 0.5"),
-        ("a;b", "several classes"),
     ):
         with pytest.raises(ConxpError, match=cause):
             labelled(label, [1])

@@ -44,6 +44,25 @@ def test_a_set_shares_one_scale(tmp_path, bits):
             assert np.array_equal(images.open(row), twin) and np.array_equal(sent.open(row), twin)
 
 
+@pytest.mark.parametrize(("mark", "marked"), [(65535, 12), (30000, 1)])
+def test_a_small_mark_does_not_set_the_scale(tmp_path, mark, marked):
+    for number in range(12):
+        pixels = BRIGHT[..., 0].astype(np.uint16) * 16
+        pixels[0, 0] = number
+        pixels[2:8, 2:8] = mark if number < marked else 0
+        Image.fromarray(pixels).save(tmp_path / f"{number}.png")
+    assert load_images(tmp_path).white == 4095
+
+
+@pytest.mark.parametrize(
+    ("peak", "white"), [(0.02, 1 / 32), (0.4, 1), (1.2, 1), (1.7, 2), (10, 16), (200, 255)]
+)
+def test_floats_on_any_scale_are_visible(tmp_path, peak, white):
+    Image.fromarray((BRIGHT[..., 0] * (peak / 255)).astype(np.float32)).save(tmp_path / "a.tif")
+    images = load_images(tmp_path)
+    assert images.white == white and np.max(images.open(0)) == round(255 * min(1, peak / white))
+
+
 @pytest.mark.parametrize("options", [{}, {"byteorder": ">"}, {"compression": "zlib"}])
 def test_deep_colour_keeps_its_low_bits(tmp_path, options):
     pixels = (BRIGHT * (4095 / 255)).round().astype(np.uint16)

@@ -49,7 +49,12 @@ def test_a_checkpoint_of_timms_trainer_is_built_and_fed_as_its_args_say(name, ar
     ("arguments", "said"),
     [
         ({"val_resize_size": 80, "val_crop_size": 64, "interpolation": "bicubic"}, "80% at 64×64 (bicubic)"),
-        ({"input_size": 96, "mean": [127.5] * 3, "std": 51}, "96×96 (bilinear), mean 0.5/0.5/0.5, std 0.2/"),
+        (
+            {"input_size": 96, "mean": [127.5] * 3, "std": [51] * 3},
+            "96×96 (bilinear), mean 0.5/0.5/0.5, std 0.2/",
+        ),
+        ({"mean": 0.0, "std": 0.05, "input_size": 512}, "224×224 (bilinear), mean 0.485"),
+        ({"mean": 0.0, "std": 0.05, "input_size": 64, "crop_pct": 1.0}, "64×64 (bilinear), mean 0.485"),
         ({"mean": "imagenet", "interpolation": "random"}, "224×224 (bilinear), mean 0.485"),
     ],
 )

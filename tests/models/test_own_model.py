@@ -173,6 +173,26 @@ def test_a_head_on_features_is_treated_like_that_of_a_whole_model(explain, model
     torch.testing.assert_close(saved[:, -outputs:].float(), head.eval()(features))
 
 
+def test_the_models_outputs_tell_whether_minus_one_is_a_class(explain, model, batch):
+    images = list(zip(map(transforms.ToPILImage(), batch[0]), (batch[1] - 1).tolist(), strict=True))
+    assert explain(images=images, behaviors={}).subject.accuracy[1] == 135
+    binary = nn.Sequential(*model[:-1], nn.Linear(160, 2))
+    binary[-1].load_state_dict({key: value[1:] for key, value in model[-1].state_dict().items()})
+    run = explain(binary, images, behaviors={})
+    assert run.subject.accuracy == ((binary(batch[0]).argmax(1) == batch[1] - 1).sum(), 90)
+    later = conxp.explain_model(binary, images[::45], from_run=run, preprocess=PREPARE, limit=1, size=4)
+    assert later.subject.labels.tolist() == [-1, 0, 1]
+    assert explain(images=images, probe=True, behaviors={}).subject.classes == ("0", "1")
+
+
+def test_a_folder_named_like_a_list_is_one_class_only_if_the_user_says_so(explain, home, tmp_path):
+    images = shutil.copytree(home / "images", tmp_path / "images")
+    (images / "red").rename(images / "red;round")
+    with pytest.raises(ConxpError, match="--single-label"):
+        explain(images=images)
+    assert explain(images=images, single_label=True, behaviors={}).subject.classes[2] == "red;round"
+
+
 class Ending(nn.Module):
     def __init__(self, model, last):
         super().__init__()

@@ -17,7 +17,7 @@ import torch
 from PIL import Image
 
 from conxp import progress
-from conxp.data.classes import number_labels, require_single_labels
+from conxp.data.classes import number_labels
 from conxp.data.datasets.forms import Form, extremes, is_scaled
 from conxp.data.datasets.items import RANDOM, Marked, image_and_label, image_key, plain_label
 from conxp.data.datasets.loaders import indexed
@@ -39,7 +39,7 @@ class _Unaccounted(Exception):
     """Some item is not what the transform makes of its picture."""
 
 
-def from_dataset(source: Any, white: int | None = None) -> ImageSet:
+def from_dataset(source: Any, white: float | None = None) -> ImageSet:
     dataset, rows, splits = indexed(source)
     if not len(rows):
         raise ConxpError("The data set is empty.")
@@ -136,7 +136,7 @@ class _Images:
         return self.form.picture(seen.picture) if self.form else _image(seen)
 
 
-def _read(dataset: Any, rows: Sequence[int], transform: _Transform | None, white: int | None) -> ImageSet:
+def _read(dataset: Any, rows: Sequence[int], transform: _Transform | None, white: float | None) -> ImageSet:
     view = _Images(dataset, transform.form if transform else None)
     keys, unreadable, deep, spans = [], {}, set(), {}
     labels: list[Label] = [(None, {})] * len(rows)
@@ -185,9 +185,7 @@ def classes_of(labels: Sequence[Label]) -> tuple[np.ndarray, tuple[str, ...]]:
     if {Marked, int} <= {type(label) for label, _ in labels}:
         raise ConxpError("Some images have several labels. Give one class for each image.")
     if any(isinstance(label, str) for label, _ in labels):
-        numbers, classes = number_labels(["" if label is None else str(label) for label, _ in labels])
-        require_single_labels(classes)
-        return numbers, classes
+        return number_labels(["" if label is None else str(label) for label, _ in labels])
     numbers = np.array([UNLABELLED if label is None else label for label, _ in labels], np.int64)
     given = np.array([label is not None for label, _ in labels])
     lists = list({id(names): names for _, names in labels if names}.values())

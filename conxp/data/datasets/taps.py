@@ -134,10 +134,25 @@ def _class_names(dataset: Any) -> tuple[dict[int, str], str | None]:
     column = label_column(*listed)
     own = (getattr(dataset, name, None) for name in ("classes", "class_to_idx", "class_names"))
     names: Any = listed[column] if column else next((names for names in own if hasattr(names, "__len__")), ())
+    numbered = getattr(dataset, "class_to_idx", None)
+    if (
+        isinstance(numbered, Mapping)
+        and type(names) is list
+        and sorted(numbered, key=str) == sorted(names, key=str)
+    ):
+        names = names if _files_follow(dataset, names) else numbered
     pairs = names.items() if isinstance(names, Mapping) else enumerate(names)
     named = ((b, a) if isinstance(a, str) else (a, ", ".join(b) if type(b) is tuple else b) for a, b in pairs)
     # Numbers are the labels themselves, in whatever order they were met.
     return {label: str(name) for label, name in named if not isinstance(name, Number)}, column
+
+
+def _files_follow(dataset: Any, names: list[str]) -> bool:
+    """An ImageFolder takes its labels from `class_to_idx`, unless that was set once it had them."""
+    with suppress(AttributeError, TypeError, ValueError, IndexError):
+        files = {label: file for file, label in dataset.samples}
+        return all(names[label] in Path(file).parts for label, file in files.items())
+    return False
 
 
 def tapped(thing: Any, depth: int = 0) -> Any:

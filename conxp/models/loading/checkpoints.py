@@ -67,6 +67,11 @@ class Checkpoint(NamedTuple):
         return {**saved, **getattr(saved, "attributes", {})} if isinstance(saved, Mapping) else {}
 
     @property
+    def by_timm(self) -> bool:
+        """timm's trainer also saves its `model` option as `arch`."""
+        return "model" in self.arguments and str(self.arguments["model"]) == self.content.get("arch")
+
+    @property
     def tensors(self) -> Iterator[tuple[str, Tensor]]:
         for _, entries in _dictionaries(self.content):
             yield from ((str(key), value) for key, value in entries.items() if isinstance(value, Tensor))

@@ -72,7 +72,13 @@ def load_model(
     built = builders[library](name, checkpoint) if library in builders else _from_function(model)
     if checkpoint:
         classes, notes, saved_as = load_weights(built.module, checkpoint, model, needs_head)
-        recorded = preprocessing.recorded(checkpoint.arguments)
+        recorded = preprocessing.recorded(checkpoint.arguments, checkpoint.by_timm)
+        unused = [key for key in preprocessing.RECORDED if key in checkpoint.arguments]
+        if unused and not recorded and not checkpoint.by_timm:
+            notes.append(
+                f"The checkpoint's args have {', '.join(unused)}, which conxp leaves alone. If they describe "
+                "the pictures, give --preprocess."
+            )
         if recorded and isinstance(built.preprocess, preprocessing.Preprocessing):
             built = replace(built, preprocess=built.preprocess.changed(recorded))
         # timm's names are those of the weights that these replace.
@@ -140,11 +146,12 @@ def _as_timm_built(name: str, checkpoint: Checkpoint) -> tuple[str, dict[str, An
     import timm
 
     arguments, architecture = checkpoint.arguments, name.partition(".")[0]
-    channels, *size = preprocessing.recorded(arguments).get("input_size", [arguments.get("in_chans")])
+    recorded = preprocessing.recorded(arguments, checkpoint.by_timm)
+    channels, *size = recorded.get("input_size", [arguments.get("in_chans")])
     fixed = size and timm.get_pretrained_cfg_value(architecture, "fixed_input_size")
     options = {"in_chans": channels, "img_size": tuple(size) if fixed else None}
     trained = str(arguments.get("model"))
-    if trained != checkpoint.content.get("arch") or trained.partition(".")[0] not in timm.list_models():
+    if not checkpoint.by_timm or trained.partition(".")[0] not in timm.list_models():
         return name, options  # another script's
     if trained.partition(".")[0] != architecture:
         raise ConxpError(f"{checkpoint.file} was trained as {trained}. Give --model timm:{trained}.")

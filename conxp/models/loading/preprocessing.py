@@ -21,6 +21,7 @@ EXAMPLE = "size=64,crop=1,mean=0.5,std=0.25/0.25/0.3,interpolation=bilinear"
 PLAIN: dict[str, Any] = {"mean": (0.0,) * 3, "std": (1.0,) * 3, "crop_pct": 1.0, "interpolation": "bilinear"}
 RECORDED = dict.fromkeys(("val_crop_size", "img_size", "input_size"), "size")
 RECORDED |= {name: name for name in ("mean", "std", "interpolation")}
+TRAINERS_OWN = {"crop_pct", "train_interpolation", "val_crop_size"}
 
 
 @dataclass(frozen=True)
@@ -76,8 +77,16 @@ def from_open_clip(function: Preprocess, config: Mapping[str, Any]) -> Preproces
     return Preprocessing(function, PLAIN | settings)
 
 
-def recorded(arguments: Mapping[str, Any]) -> dict[str, Any]:
-    """The settings among the arguments of a training script: timm's, its many forks', or torchvision's."""
+def recorded(arguments: Mapping[str, Any], by_timm: bool) -> dict[str, Any]:
+    """The settings among the arguments of a training script: timm's, its many forks', or torchvision's.
+
+    Another script may mean anything by `std` or `input_size`, unless it has both colours for each channel.
+    """
+    colours = {k: v for k in ("mean", "std") if isinstance(v := arguments.get(k), list | tuple | np.ndarray)}
+    for_each_channel = [np.size(values) for values in colours.values()] == [3, 3]
+    if not (by_timm or for_each_channel or arguments.keys() & TRAINERS_OWN):
+        return {}
+    arguments = {**arguments, "mean": "", "std": "", **colours}  # a bare number is some noise's
     settings: dict[str, Any] = {}
     for name, key in RECORDED.items():
         with suppress(ValueError):  # unset, or the script means something else by it
