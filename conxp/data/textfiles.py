@@ -29,7 +29,7 @@ SEPARATORS = ",;\t|"
 # Pasting from a page, or joining files, leaves these behind.
 INVISIBLE = re.compile("[\ufeff\u200b\u2060\xad]")
 IN_BRACKETS = re.compile(
-    r"""^[ \t]*(?:\w+ *[=:] *)?(?=\[(?![ xX]\] )[^{\n]*$|[\[({]\s*(\d+\s*:\s*)?["'])""", re.M
+    r"""^[ \t]*(?:\w+ *[=:] *)?(?=\[(.*\] *|[^\]\n]*)$|[\[({]\s*(\d+\s*:\s*)?["'])""", re.M
 )
 STRING = re.compile(r"""("(?:[^"\\\n]|\\.)*"|'(?:[^'\\\n]|\\.)*')(?:\s*,)?|#.*""")
 CURLY = re.compile("“(.*?)”")
