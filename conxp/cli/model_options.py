@@ -22,13 +22,14 @@ Model = Annotated[
     str | None,
     Option(
         metavar="NAME",
-        help="timm:NAME, torchvision:NAME, hf:OWNER/NAME, package.module:function, or an open_clip "
-        "ARCHITECTURE/WEIGHTS to use zero-shot. Default: zero-shot CLIP.",
+        help="timm:NAME, torchvision:NAME, hf:OWNER/NAME, package.module:function, a file of ONNX, "
+        "TorchScript or torch.export, or an open_clip ARCHITECTURE/WEIGHTS to use zero-shot. Default: "
+        "zero-shot CLIP.",
     ),
 ]
 Weights = Annotated[str | None, Option(metavar="FILE", help="A fine-tuned checkpoint for --model.")]
 Layer = Annotated[
-    str | None, Option(metavar="NAME", help="Erase after this layer. Default: before the last linear one.")
+    str | None, Option(metavar="NAME", help="Erase after this layer. Default: before the last affine map.")
 ]
 Preprocess = Annotated[
     str | None,

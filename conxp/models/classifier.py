@@ -6,6 +6,7 @@ import os
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+from conxp.files import user_path
 from conxp.models.encoders import Encoder, Preprocess
 from conxp.models.loading.libraries import Model
 
@@ -34,7 +35,8 @@ class Source:
             return self.model is None and self.features is None
         prefix = self.model.partition(":")[0]
         looks_like_clip = prefix in ("clip", "hf-hub", "local-dir") or "/" in prefix
-        return looks_like_clip and not prefix.endswith(".py") and not os.path.exists(self.model)
+        is_file = prefix.lower().endswith((".py", ".onnx", ".pt2")) or os.path.exists(user_path(self.model))
+        return looks_like_clip and not is_file
 
     @property
     def clip(self) -> str | None:

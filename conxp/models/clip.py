@@ -20,12 +20,13 @@ from conxp import progress
 from conxp.data.cache import VectorCache, cache_folder, digest, write_cached
 from conxp.data.images import ImageSet
 from conxp.errors import ConxpError
+from conxp.models.cutting.observing import taking
+from conxp.models.cutting.splitting import CPU
 from conxp.models.encoders import Encoder, Preprocess, evaluating, fingerprint
 from conxp.models.inputs import choose_preprocessing, sample_batch
 from conxp.models.loading.checkpoints import unlogged
 from conxp.models.loading.libraries import FROM_SCRATCH, Model
 from conxp.models.loading.preprocessing import from_open_clip
-from conxp.models.splitting import CPU, taking
 from conxp.oracles.devices import encoding_device
 
 DEFAULT_CLIP = "ViT-B-32-quickgelu/laion400m_e32"

@@ -106,5 +106,10 @@ def evaluating(module: nn.Module, device: torch.device) -> Iterator[None]:
             undo.callback(setattr, layer, "training", layer.training)
         undo.callback(module.to, next((parameter.device for parameter in module.parameters()), device))
         module.eval().to(device)
-        with torch.no_grad(), whole_float32(device), _OneDnnLinear() if one_dnn else nullcontext():
+        with (
+            torch.inference_mode(False),
+            torch.no_grad(),
+            whole_float32(device),
+            _OneDnnLinear() if one_dnn else nullcontext(),
+        ):
             yield

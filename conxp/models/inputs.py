@@ -14,6 +14,7 @@ from conxp.data.pictures import UnreadableImage
 from conxp.errors import ConxpError
 from conxp.models.encoders import Preprocess
 from conxp.models.loading import preprocessing
+from conxp.models.loading.exported import Exported
 from conxp.models.loading.libraries import Model, imported
 
 SAMPLE = 4
@@ -32,8 +33,10 @@ def choose_preprocessing(model: Model, images: ImageSet, given: Preprocess | str
             "The data set's tensors are normalised already, so `preprocess` would prepare them twice. Leave "
             "it out, and give any reference images as such a data set too."
         )
+    size = model.module.input_size if isinstance(model.module, Exported) and own is None else None
     if isinstance(given, str):
-        return imported(given) if ":" in given else preprocessing.overridden(own, given)
+        declared = f"size={'x'.join(map(str, size))}," if size else ""
+        return imported(given) if ":" in given else preprocessing.overridden(own, declared + given)
     if given is not None or images.transform is not None:
         return images.transform if given is None else given
     if form and "float" in str(form.like.dtype):

@@ -20,13 +20,13 @@ from conxp.engine.oracle import to_numpy
 from conxp.errors import ConxpError
 from conxp.files import user_path
 from conxp.models.classifier import Classifier, Source
+from conxp.models.cutting.splitting import split
 from conxp.models.embedding import embed
 from conxp.models.heads import last_steps, linear_head, plain_head, two_sided
 from conxp.models.inputs import choose_preprocessing, sample_batch
-from conxp.models.loading.libraries import load_model
+from conxp.models.loading.libraries import load_model, to_find_again
 from conxp.models.outputs import Outputs, match_outputs, settle_order
 from conxp.models.probe import fit_probe
-from conxp.models.splitting import split
 from conxp.models.subject import Subject, predict
 from conxp.oracles.logits import Head, as_affine, in_float64
 
@@ -70,8 +70,8 @@ def open_classifier(source: Source, images: ImageSet, classes: Listing | None = 
     return Opened(classifier, head, matched, images)
 
 
-def open_model(source: Source, images: ImageSet) -> tuple[Classifier, Head | None, int]:
-    """With its head, and the number of features."""
+def open_model(source: Source, images: ImageSet, classes: int = 0) -> tuple[Classifier, Head | None, int]:
+    """With its head, and the number of features. `classes` is the number in its run's data."""
     model = load_model(source.model, source.weights, needs_head=not source.probe)
     preprocess = choose_preprocessing(model, images, source.preprocess)
     sample = sample_batch(images, preprocess)
@@ -82,12 +82,16 @@ def open_model(source: Source, images: ImageSet) -> tuple[Classifier, Head | Non
         model.name,
         source.layer,
         needs_head=not source.probe,
-        classes=len(images.classes),
+        classes=classes or len(images.classes),
     )
+    model = replace(model, last=halves.last, notes=[*model.notes, *halves.notes])
     model = replace(model, multi_label=SIGMOID) if halves.sigmoid else model
     weights = source.weights and os.path.abspath(user_path(source.weights))
     title = model.name + (f" with the weights in {Path(weights).name}" if weights else "")
-    name, steps = (given if isinstance(given, str) else None for given in (source.model, source.preprocess))
+    name, steps = (
+        to_find_again(source.model),
+        source.preprocess if isinstance(source.preprocess, str) else None,
+    )
     classifier = Classifier(
         "model",
         title + ", under a linear probe" * source.probe,

@@ -60,7 +60,9 @@ def reopened(old: Subject, given: Source | None = None, images: ImageSet | None 
         )
     else:
         now, head, _ = open_model(
-            replace(source, weights=None) if isinstance(given.model, nn.Module) else source, images
+            replace(source, weights=None) if isinstance(given.model, nn.Module) else source,
+            images,
+            len(old.images.classes),
         )
     if now.fingerprint != was.fingerprint:
         raise ConxpError(

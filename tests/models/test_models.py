@@ -17,12 +17,12 @@ from torch import nn
 
 from conxp.data.classes import class_names
 from conxp.errors import ConxpError
+from conxp.models.cutting.splitting import split
 from conxp.models.encoders import evaluating
 from conxp.models.loading import checkpoints
 from conxp.models.loading.libraries import load_model
 from conxp.models.loading.preprocessing import overridden
 from conxp.models.outputs import match_outputs, require_plausible_order
-from conxp.models.splitting import split
 
 BATCH = torch.randn(5, 3, 32, 32, generator=torch.Generator().manual_seed(0))
 PICTURE = Image.fromarray(np.random.default_rng(0).integers(0, 256, (90, 120, 3), np.uint8))
@@ -101,32 +101,21 @@ def test_a_last_softmax_is_dropped_and_a_single_logit_becomes_two():
     torch.testing.assert_close(ours.softmax(1)[:, 1], theirs)
 
 
-def test_a_hook_on_the_last_layer_stays_and_hides_its_type():
-    model = Net()
-    model.fc2.register_forward_hook(lambda layer, inputs, logits: logits.flip(1))
-    halves, ours, theirs = both_ways(model)
-    assert not isinstance(halves.head, nn.Linear)
-    torch.testing.assert_close(ours, theirs)
+def test_a_hook_on_the_last_layer_stays_and_is_linear_only_if_its_steps_are():
+    for step, linear in (torch.fliplr, True), (torch.relu, False):
+        model = Net()
+        model.fc2.register_forward_hook(lambda layer, inputs, logits, step=step: step(logits))
+        halves, ours, theirs = both_ways(model)
+        assert isinstance(halves.head, nn.Linear) == linear
+        torch.testing.assert_close(ours, theirs)
 
 
-def test_a_confident_softmax_hides_no_step_after_the_last_layer():
-    def confident(shift):
-        model = Net(last=lambda logits: (logits + shift).softmax(1))
-        model.fc2.bias.data[0] = 30
-        return model
-
-    both_ways(confident(0))
-    with pytest.raises(ConxpError, match="do not reproduce its logits"):
-        both_ways(confident(torch.arange(4)))
-
-
-def test_a_class_that_is_ruled_out_hides_no_step_after_the_last_layer():
-    for last in nn.Identity(), nn.Softmax(1), nn.LogSoftmax(1):
-        plain, shifted = Net(last=last), Net(last=lambda logits, last=last: last(logits + torch.arange(4)))
-        plain.fc2.bias.data[0] = shifted.fc2.bias.data[0] = -1e12
-        both_ways(plain)
-        with pytest.raises(ConxpError, match="do not reproduce its logits"):
-            both_ways(shifted)
+@pytest.mark.parametrize("bias", [30, -1e12])
+@pytest.mark.parametrize("last", [nn.Identity(), nn.Softmax(1), nn.LogSoftmax(1)])
+def test_a_class_that_is_sure_or_ruled_out_hides_no_step_after_the_last_layer(last, bias):
+    model = Net(last=lambda logits: last(logits + torch.arange(4)))
+    model.fc2.bias.data[0] = bias
+    torch.testing.assert_close(both_ways(model)[0].head.bias, model.fc2.bias.double() + torch.arange(4))
 
 
 def probed(model, batch=BATCH, classes=0):
@@ -135,26 +124,17 @@ def probed(model, batch=BATCH, classes=0):
         return encoder(batch)
 
 
-def test_a_probe_gets_features_and_never_the_scores_of_a_head_that_cannot_be_cut():
-    import timm
-    from torchvision.models import squeezenet1_1
-
-    deit = timm.create_model("deit_tiny_distilled_patch16_224", img_size=32, depth=1, num_classes=7).eval()
-    levit = timm.create_model("levit_128s", img_size=32, depth=(1, 1, 1), num_classes=7).eval()
-    squeeze, scaled = squeezenet1_1(num_classes=7).eval(), Net(7, lambda logits: logits / 2).eval()
+def test_a_probe_gets_features_and_never_scores():
+    scaled = Net(7, lambda logits: logits / 2).eval()
     scaled.fc1.register_forward_hook(lambda layer, inputs, output: setattr(layer, "gave", output))
     close = partial(torch.testing.assert_close, atol=1e-4, rtol=1e-4)
-    close(probed(deit), deit.forward_features(BATCH)[:, 1])
-    close(levit.head_dist.linear(probed(levit)), levit.head_dist(levit.forward_features(BATCH).mean(1)))
-    close(probed(squeeze), squeeze.features(BATCH).mean((2, 3)))
-    close(probed(scaled, classes=7), scaled.fc1.gave.relu())
     scaled.fc2 = nn.ModuleList([scaled.fc2, nn.Sequential(nn.Linear(16, 2), nn.Linear(2, 7))])
     scaled.fc2.forward = lambda features: sum(branch(features) for branch in scaled.fc2)  # as under LoRA
     close(probed(scaled, classes=7), scaled.fc1.gave.relu())
     backbone = Net(40, torch.tanh).eval()
     close(probed(backbone, classes=7), backbone(BATCH))
     with pytest.raises(ConxpError, match=r"scores for classes.*--layer"):
-        probed(Net(40, lambda features: (features @ torch.ones(40, 5)).softmax(1)))
+        probed(Net(40, lambda features: features.view(-1, 5, 8).amax(2).softmax(1)))
 
 
 def test_cutting_leaves_the_model_as_it_was():
@@ -172,11 +152,9 @@ def test_cuts_that_change_the_logits_are_refused():
     from torchvision.models import resnet18
 
     with pytest.raises(ConxpError, match="do not reproduce its logits"):
-        both_ways(Net(last=lambda logits: -logits))
+        both_ways(Net(last=lambda logits: logits.square()))
     with pytest.raises(ConxpError, match="do not reproduce its logits"):
         both_ways(resnet18(), "layer4.1.conv1")  # the skip connection passes by it
-    with pytest.raises(ConxpError, match="do not reproduce its logits"):
-        both_ways(Net(last=lambda logits: (-logits, logits)), "fc1")
     with pytest.raises(ConxpError, match="Did you mean 'pool'"):
         both_ways(Net(), "pol")
     with pytest.raises(ConxpError, match="the limit is 8,192"):

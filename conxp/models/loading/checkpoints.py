@@ -20,8 +20,9 @@ from torch import Tensor, nn
 from conxp.errors import ConxpError
 from conxp.files import user_path
 from conxp.models.loading.unpickling import Inert, unpickled
-from conxp.models.splitting import COUNTS, WEIGHTED
 
+COUNTS = ("num_classes", "num_labels")
+WEIGHTED = (nn.Linear, nn.Conv2d)
 CLASS_KEYS = ("class_to_idx", "idx_to_class", "id2label", "label2id", "classes", "class_names", "label_names")
 AUXILIARY = re.compile(r"(AuxLogits|aux\d)\.")
 """The heads that Inception and GoogLeNet run only in training."""

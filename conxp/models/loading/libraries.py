@@ -15,9 +15,13 @@ from torch import nn
 
 from conxp import progress
 from conxp.errors import ConxpError
+from conxp.files import user_path
+from conxp.models.cutting.last_map import LastMap
 from conxp.models.encoders import Preprocess
 from conxp.models.loading import preprocessing
 from conxp.models.loading.checkpoints import Checkpoint, Keys, in_order, load_weights, read_checkpoint
+from conxp.models.loading.exported import Exported
+from conxp.models.loading.formats import as_exported, described_by
 from conxp.models.loading.processors import from_hugging_face
 
 LIBRARIES = ("timm", "torchvision", "hf")
@@ -43,33 +47,48 @@ class Model:
     """What shows that each output is a yes-or-no answer of its own, if anything does."""
     saved_as: Mapping[str, Keys] = field(default_factory=dict)
     """For each tensor that came from `--weights`, the keys that lead to it in that file."""
+    last: LastMap | None = None
+    """Once it is cut, the part that the head's last linear layer stands for."""
 
 
 def load_model(
-    model: str | nn.Module, weights: str | os.PathLike[str] | None = None, *, needs_head: bool = True
+    model: Any, weights: str | os.PathLike[str] | None = None, *, needs_head: bool = True
 ) -> Model:
-    """From `timm:NAME`, `torchvision:NAME`, `hf:OWNER/NAME`, `package.module:function` or a module.
+    """From `timm:NAME`, `torchvision:NAME`, `hf:OWNER/NAME`, `package.module:function`, a file or an object.
 
     With `weights`, the architecture is built without a download, and its last layer takes their size.
     """
+    if exported := None if _is_librarys(model) else as_exported(model):
+        name = os.path.basename(model) if isinstance(model, str | os.PathLike) else type(model).__name__
+        if weights:
+            raise ConxpError(f"{name} holds its own weights, so it takes no --weights.")
+        return _described(exported, name)
+    model = os.fspath(model) if isinstance(model, os.PathLike) else model
     if isinstance(model, nn.Module):
         if weights:
             raise ConxpError("Give weights only with a model's name. Load them into your module yourself.")
         return _described(model, type(model).__name__)
     if not isinstance(model, str):
-        raise ConxpError(f"A model is a torch.nn.Module or a name, not {type(model).__name__}.")
+        raise ConxpError(
+            f"A model is a torch.nn.Module, an exported one or a name, not {type(model).__name__}."
+        )
     library, _, name = model.partition(":")
     if not name:
         hint = f"hf:{model}" if os.path.isdir(model) else f"timm:{model}"
         hint = f"--model timm:ARCHITECTURE --weights {model}" if os.path.isfile(model) else hint
         raise ConxpError(
             f"Say where the model {model!r} comes from, as in {hint}. A name starts with timm:, "
-            "torchvision: or hf: (their preprocessing differs), or is package.module:function."
+            "torchvision: or hf: (their preprocessing differs), or is package.module:function, or a file of "
+            "ONNX, TorchScript or torch.export."
         )
     progress.note(f"Loading {model}")
     builders = {"timm": _from_timm, "torchvision": _from_torchvision, "hf": _from_hugging_face}
     checkpoint = read_checkpoint(weights) if weights else None
     built = builders[library](name, checkpoint) if library in builders else _from_function(model)
+    if checkpoint and isinstance(built.module, Exported):
+        raise ConxpError(
+            f"{model} gives an exported model, which holds its own weights. Leave out --weights."
+        )
     if checkpoint:
         classes, notes, saved_as = load_weights(built.module, checkpoint, model, needs_head)
         recorded = preprocessing.recorded(checkpoint.arguments, checkpoint.by_timm)
@@ -92,9 +111,21 @@ def load_model(
     return replace(built, name=model)
 
 
+def _is_librarys(name: object) -> bool:
+    return isinstance(name, str) and ":" in name and name.partition(":")[0] in LIBRARIES
+
+
 def runs_code(name: str) -> bool:
-    """Whether loading this name imports a module, which only the user may ask for, and never a saved run."""
-    return name.partition(":")[0] not in LIBRARIES
+    """Whether loading this name can, which only the user may ask for, and never a saved run."""
+    return not (_is_librarys(name) or name.lower().endswith(".onnx"))
+
+
+def to_find_again(model: object) -> str | None:
+    """Its name, or the whole path of its file."""
+    if not isinstance(model, str | os.PathLike):
+        return None
+    is_file = not _is_librarys(model) and user_path(model).is_file()
+    return os.path.abspath(user_path(model)) if is_file else os.fspath(model)
 
 
 def imported(path: str) -> Any:
@@ -218,6 +249,7 @@ def _from_function(path: str) -> Model:
             ) from error
         built = function()
     module, preprocess = built if isinstance(built, tuple) and len(built) == 2 else (built, None)
+    module = module if isinstance(module, str | os.PathLike) else as_exported(module) or module
     if not isinstance(module, nn.Module):
         raise ConxpError(
             f"{path} must return a torch.nn.Module, or one and its preprocessing, not {type(built).__name__}."
@@ -232,6 +264,11 @@ def _described(module: Any, name: str) -> Model:
         module, "_orig_mod"
     ):
         module = module._orig_mod if hasattr(module, "_orig_mod") else module.module
+    if isinstance(module, Exported):
+        settings, labelled = described_by(module)
+        return Model(
+            name, module, preprocessing.from_settings(settings) if settings else None, in_order(labelled)
+        )
     if getattr(module, "pretrained_cfg", None):
         from timm.data import resolve_model_data_config
 
