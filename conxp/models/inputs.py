@@ -33,10 +33,16 @@ def choose_preprocessing(model: Model, images: ImageSet, given: Preprocess | str
             "The data set's tensors are normalised already, so `preprocess` would prepare them twice. Leave "
             "it out, and give any reference images as such a data set too."
         )
-    size = model.module.input_size if isinstance(model.module, Exported) and own is None else None
+    if isinstance(given, str) and ":" not in given and isinstance(model.module, Exported) and own is None:
+        if not ("mean" in given.lower() and "std" in given.lower()):
+            raise ConxpError(
+                f"{model.name} does not record how its input is normalised. Give mean and std in --preprocess: "
+                "mean=0.485/0.456/0.406,std=0.229/0.224/0.225 is ImageNet's, and mean=0,std=1 is none."
+            )
+        size = model.module.input_size
+        given = f"size={'x'.join(map(str, size))},{given}" if size else given
     if isinstance(given, str):
-        declared = f"size={'x'.join(map(str, size))}," if size else ""
-        return imported(given) if ":" in given else preprocessing.overridden(own, declared + given)
+        return imported(given) if ":" in given else preprocessing.overridden(own, given)
     if given is not None or images.transform is not None:
         return images.transform if given is None else given
     if form and "float" in str(form.like.dtype):

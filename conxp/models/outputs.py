@@ -131,8 +131,9 @@ def settle_order(outputs: Outputs, labels: np.ndarray, predictions: np.ndarray) 
             f"{hit.mean():.0%} by {o.source.split(' (')[0]}" for o, hit in zip(orders, hits, strict=True)
         )
         raise ConxpError(
-            f"The predictions do not settle the order of the model's outputs. Its accuracy is {fits}. Name "
-            "every output in order with --classes, as the data spells them, or fit a head with --probe."
+            "The model's outputs may be in another order than the data's classes, and the predictions do not "
+            f"settle the order. Its accuracy is {fits}. Name every output in order with --classes, as the "
+            "data spells them, or fit a head with --probe."
         )
     outputs = orders[best] if clear else outputs
     require_plausible_order(outputs, np.array(outputs.of_class)[labels], predictions)

@@ -15,7 +15,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
-from conxp.models.cutting.graphs import Graph, Step, needed
+from conxp.models.cutting.graphs import RESHAPES, Graph, Step, needed
 from conxp.models.cutting.halves import CPU_ROWS
 from conxp.models.cutting.recording import Recorder
 from conxp.models.encoders import evaluating
@@ -128,13 +128,13 @@ def _chosen(graph: Graph, end: int, layouts: Mapping[int, _Layout]) -> int:
     depths = {place: count / counts[-1] for place, count in zip(steps, counts, strict=True) if count}
     sides = {place: min(layout[:2]) for place, layout in layouts.items() if place in depths}
     usable = [place for place, side in sides.items() if side >= SMALLEST] or [*sides]
-    if not usable:
+    narrows = [*_narrows(graph, steps)]
+    if not usable or _reorders_tokens(graph, narrows):
         return 0
 
     def distance(place: int) -> tuple[float, int]:
         return round(abs(depths[place] - DEPTH), 9), -place
 
-    narrows = [*_narrows(graph, steps)]
     limit = min(map(distance, usable))[0] + LEEWAY
     kinds = (
         sorted({*kind} & {*usable}) for kind in (_blocks(graph, steps, narrows, depths), narrows, usable)
@@ -156,6 +156,18 @@ def _narrows(graph: Graph, steps: Sequence[int]) -> Iterator[int]:
         if reach <= place:
             yield place
         reach = max(reach, last_use.get(place, 0))
+
+
+def _reorders_tokens(graph: Graph, narrows: Sequence[int]) -> bool:
+    """Hiera shuffles them by window, so that they have the shape of a grid's rows but not their order."""
+    start, shuffled = graph[0], False
+    for step in (graph[place] for place in narrows):
+        if step.name not in (*RESHAPES, "permute", "transpose"):
+            start, shuffled = step, False
+        shuffled |= step.name not in RESHAPES and len(step.shape) > 4
+        if shuffled and len(step.shape) == 3 and step.shape == start.shape:
+            return True
+    return False
 
 
 def _blocks(

@@ -1,8 +1,10 @@
 """A user's own model through the whole pipeline, with a toy CLIP. The judge is the model itself."""
 
+import copy
 import json
 import shutil
 import sys
+import warnings
 from dataclasses import replace
 
 import numpy as np
@@ -12,6 +14,7 @@ from sklearn.linear_model import Ridge
 from torch import nn
 from torchvision import datasets, transforms
 from toy import COLOURS, WORDS, picture, save_clip, save_images
+from zoo import FORMATS, exported
 
 import conxp
 from conxp import ConxpError
@@ -19,6 +22,7 @@ from conxp.cli import main
 from conxp.concepts import alignment
 from conxp.concepts.cav import Tags, read_tags, sanity_checks
 from conxp.concepts.pruning import near_duplicates, read_lexicon
+from conxp.models.loading.libraries import load_model, runs_code
 from conxp.runs import selection
 from conxp.runs.erasure import build_eraser
 
@@ -360,6 +364,46 @@ def test_a_saved_run_imports_nothing_and_knows_its_model(cli, model, home, tmp_p
         torch.save(model.state_dict() | {f"{layer}.bias": model[int(layer)].bias + 1}, weights)
         arguments = "--from", tmp_path / "run", "--model", "toy_nets:wide"
         assert message in cli("explain", *arguments, images=photo, shared=False)[2]
+
+
+@pytest.mark.filterwarnings("ignore:.*torch.jit")
+@pytest.mark.parametrize("form", FORMATS)
+def test_an_exported_file_is_explained_as_its_module_and_only_onnx_is_loaded_unasked(
+    cli, model, batch, home, tmp_path, form, monkeypatch
+):
+    path, photo = (
+        exported(copy.deepcopy(model).eval(), form, tmp_path, batch[0][:5]),
+        home / "images/red/00.png",
+    )
+    monkeypatch.chdir(tmp_path)
+    assert "mean and std" in cli("explain", "--model", path, "--preprocess", "size=8", shared=False)[2]
+    steps = "crop=none,mean=0,std=1" + ",size=8" * (form == "script")
+    common = "--clip", f"local-dir:{home / 'clip'}", "--templates", "a {}", "--preprocess", steps
+    asked = "--size", 6, "--limit", 3, "--correct", "--json"
+    out = cli("explain", "--model", path.name, *common, *asked, "--out", "run", shared=False)[1]
+    found = [
+        [(b["vocabulary"], b["axps"]) for b in json.loads(o)["behaviors"]]
+        for o in (out, cli("explain", *asked)[1])
+    ]
+    assert found[0] == found[1]
+
+    monkeypatch.chdir(home)
+    later = "explain", "--from", tmp_path / "run"
+    assert cli(*later, "--model", path, images=photo, shared=False)[0] == 0
+    for loader in "torch.jit.load", "torch.export.load":
+        monkeypatch.setattr(loader, lambda *_: pytest.fail("a saved run loaded it"))
+    code, _, errors = cli(*later, images=photo, shared=False)
+    assert code == 0 if form == "onnx" else "Name its model again" in errors
+
+
+def test_a_name_that_a_saved_run_may_load_leads_to_no_other_format(model, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for name in "net.onnx", "timm:net", "toy_nets:wide.onnx":
+        with warnings.catch_warnings(action="ignore"):
+            torch.jit.script(model).save(name)
+        assert not runs_code(name)
+        with pytest.raises(ConxpError):
+            load_model(name)
 
 
 def test_zero_shot_runs_take_new_images_too(explain, home, tmp_path):

@@ -91,3 +91,8 @@ def test_clips_tower_gives_patches_and_a_flat_model_none(tmp_path, monkeypatch):
     close(features, tower(BATCH))
     close(patches.flatten(1, 2), output_of(tower, "transformer.resblocks.0", BATCH)[:, 1:])
     assert found(nn.Sequential(nn.Flatten(), nn.Linear(768, 49), nn.ReLU(), nn.Linear(49, 3)), BATCH) is None
+
+
+def test_tokens_out_of_order_are_no_patches():
+    model = timm.create_model("hiera_tiny_224", img_size=(64, 64), embed_dim=8, stages=(1, 1, 1, 1))
+    assert found(model.eval(), torch.randn(3, 3, 64, 64)) is None
