@@ -134,9 +134,10 @@ def _constraints(oracle: Oracle, kept: Sequence) -> tuple[list, str]:
 
     if isinstance(formula := oracle.family, Formula):
         x = cpmpy.boolvar(shape=(int(formula.selectors[0]),))
+        erased = [[], *([~keep] for keep in kept)]  # group 0 never is
         return [
-            cpmpy.any([~keep, *(x[literal] if literal > 0 else ~x[-literal] for literal in clause)])
-            for keep, clause in zip(kept, formula.clauses, strict=True)
+            cpmpy.any([*erased[group], *(x[literal] if literal > 0 else ~x[-literal] for literal in clause)])
+            for group, clause in zip(formula.groups, formula.clauses, strict=True)
         ], "pysat"
     closed_form = closed_form_of(oracle.family)
     assert closed_form is not None

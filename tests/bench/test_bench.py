@@ -1,10 +1,14 @@
+import bz2
+import gzip
 import json
+import lzma
 import multiprocessing
 import os
 import select
 import subprocess
 import sys
 import time
+from importlib.util import find_spec
 from itertools import combinations
 from pathlib import Path
 from types import SimpleNamespace
@@ -337,12 +341,35 @@ def test_the_command(formula, tmp_path, capfd):
         ("1 2\n-1\n-2\n", "does not end in 0"),
         ("1 0\n2 0\n", "is satisfiable"),
         ("p wcnf 1 1 9\n9 1 0\n", "Only plain CNF"),
+        ("p gcnf 1 2 1\n{1} 1 0\n-1 0\n", "line 3: a clause must begin with its group"),
+        ("p gcnf 1 2 1\n{1} 1 0\n{2} -1 0\n", "line 3: a clause must begin with its group"),
+        ("p gcnf 1 2 1\n{1} 1 0\n{1}", "does not end in 0"),
+        ("p gcnf 1 3 1\n{0} 1 0\n{0} -1 0\n{1} 1 0\n", "by itself"),
     ],
 )
 def test_damaged_formulas(tmp_path, content, message):
     (tmp_path / "bad.cnf").write_text(content)
     with pytest.raises(conxp.ConxpError, match=message):
         conxp.benchmark(tmp_path / "bad.cnf")
+
+
+@pytest.mark.parametrize(("suffix", "library"), [(".gz", gzip), (".bz2", bz2), (".xz", lzma)])
+def test_a_compressed_formula(formula, suffix, library):
+    packed = formula.with_name(formula.name + suffix)
+    packed.write_bytes(library.compress(FORMULA.encode()))
+    assert load_workload(packed, 1).oracles.clauses == read_dimacs(formula).clauses
+    packed.write_bytes(packed.read_bytes()[:-9])
+    with pytest.raises(conxp.ConxpError, match="Cannot unpack"):
+        read_dimacs(packed)
+
+
+def test_groups_of_clauses_are_the_concepts_and_group_0_always_stays(tmp_path):
+    text = "p gcnf 3 6 5\n{0} -1 -2 0\n{1} 1 0\n{2} 2 0 {1}3 0\n{4} -3 0\n{5} 1 2 0\n"
+    (path := tmp_path / "groups.gcnf").write_text(text)
+    result = conxp.explain(read_dimacs(path)[0], limit=None)
+    assert sorted(mask.nonzero()[0].tolist() for mask in result.axps.masks()) == [[0, 1], [0, 3]]
+    for row in rows_of(path, contenders=["engine", *["marco"] * bool(find_spec("cpmpy"))]).values():
+        assert (row.explanations, row.valid_share) == (4, 1)
 
 
 def test_problem_files(tmp_path):
