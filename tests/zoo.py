@@ -15,6 +15,7 @@ from conxp.models.encoders import evaluating
 from conxp.models.loading.libraries import Model, load_model
 
 BATCH = torch.randn(7, 3, 16, 16, generator=torch.Generator().manual_seed(0))
+NO_ONNX = ("shifted in place", "spectral")  # the exporter cannot follow them
 FORMATS = {"script": "model.pt", "program": "model.pt2", "onnx": "model.onnx"}
 
 
@@ -107,6 +108,10 @@ HEADS = {
         fc=nn.Linear(6, 3),
         b=nn.Linear(6, 4),
     ),
+    "mirrored": lambda: Net(
+        lambda net, grid: net.fc(pooled(grid)) + net.fc(pooled(grid.flip(1))), fc=nn.Linear(6, 3)
+    ),
+    "spectral": lambda: linear(parametrizations.spectral_norm(nn.Linear(6, 3))),
     "clipped": lambda: Net(lambda net, grid: pooled(net.fc(grid).relu_()), fc=nn.Conv2d(6, 3, 1)),
     "cosine": lambda: Net(
         lambda net, grid: 16 * functional.linear(*map(functional.normalize, (pooled(grid), net.w))),

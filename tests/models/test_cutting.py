@@ -12,6 +12,7 @@ from zoo import (
     BATCH,
     FORMATS,
     HEADS,
+    NO_ONNX,
     Net,
     assert_same_answers,
     build,
@@ -34,18 +35,19 @@ def test_any_affine_head_becomes_one_linear_layer(kind):
     _, head, features = opened(model := build(kind))
     assert type(head) is nn.Linear
     assert_same_answers(head(features), logits_of(model(BATCH)))
-    widths = {"averaged": 12, "convolution of the whole map": 384, "features first": 5, "clipped": 9}
+    widths = {
+        "averaged": 12,
+        "mirrored": 12,
+        "convolution of the whole map": 384,
+        "features first": 5,
+        "clipped": 9,
+    }
     assert features.shape[1] == widths.get(kind, 6)
 
 
 @pytest.mark.parametrize(
     ("form", "kind"),
-    [
-        (form, kind)
-        for form in ("script", "onnx")
-        for kind in HEADS
-        if (form, kind) != ("onnx", "shifted in place")
-    ]
+    [(form, kind) for form in ("script", "onnx") for kind in HEADS if form != "onnx" or kind not in NO_ONNX]
     + [("program", "averaged"), ("program", "second head")],
 )
 def test_an_exported_model_is_cut_as_its_module_is(form, kind, tmp_path):

@@ -5,14 +5,25 @@ import timm
 import torch
 from safetensors.torch import load_file
 from torch import nn
-from zoo import BATCH, HEADS, assert_same_answers, build, exported, linear, logits_of, opened, run_file
+from zoo import (
+    BATCH,
+    HEADS,
+    NO_ONNX,
+    assert_same_answers,
+    build,
+    exported,
+    linear,
+    logits_of,
+    opened,
+    run_file,
+)
 
 from conxp import ConxpError
 from conxp.models.classifier import Classifier
 from conxp.models.writing import with_head, write_model
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*torch.jit")
-FIXED_FORMS = {"clipped": "ReLU", "cosine": "normalises"}
+FIXED_FORMS = {"clipped": "ReLU", "cosine": "normalises", "spectral": "normalises", "mirrored": "shares"}
 
 
 def new_head(count, features):
@@ -53,7 +64,7 @@ def test_a_layer_without_a_bias_takes_none():
 
 @pytest.mark.parametrize(
     ("form", "kind"),
-    [("onnx", kind) for kind in HEADS if kind != "shifted in place"]
+    [("onnx", kind) for kind in HEADS if kind not in NO_ONNX]
     + [("script", "averaged"), ("script", "pruned"), ("program", "temperature")],
 )
 def test_an_exported_model_is_written_in_its_own_format(form, kind, tmp_path):

@@ -44,9 +44,7 @@ class Recorder(TorchDispatchMode):
     def place(self, tensor: Tensor) -> int:
         memory = _memory(tensor)
         if memory not in self.places:
-            # oneDNN's own layout is written behind torch's back.
-            hidden = Step("hidden", tuple(tensor.shape), varies=True)
-            self._add(tensor, hidden if tensor.is_mkldnn else constant(tensor, self.keys[memory]))
+            self._add(tensor, constant(tensor, self.keys[memory]))
         place = self.places[memory]
         if later := [write for write in self.writes.get(memory[0], ()) if write > place]:
             # Another view has changed it. A replay does the same, if it takes those steps first.

@@ -6,7 +6,8 @@ a temperature and LoRA do. Two trials find both. The result is then checked by c
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
+from functools import partial
 
 import torch
 from torch import Tensor
@@ -17,6 +18,8 @@ from conxp.models.cutting.last_map import LastMap
 
 Values = dict[int, Tensor]
 """By their places in the graph."""
+Spread = Callable[[Tensor], Values]
+"""From what a layer is to compute with, to the values of the tensors that it makes that from."""
 
 
 def rewired(last: LastMap, weight: Tensor, bias: Tensor, resize: bool) -> dict[str, Tensor]:
@@ -29,9 +32,8 @@ def rewired(last: LastMap, weight: Tensor, bias: Tensor, resize: bool) -> dict[s
         )
     weight, bias = fitted_to(last, weight, bias, resize)
     count, values = len(weight), dict[int, Tensor]()
-    if (
-        count != last.count
-    ):  # the map is solved for so many classes at a time, and all that they have is joined
+    # For another number of classes, the map is solved for some at a time, and their tensors are joined.
+    if count != last.count:
         values = {leaf: replay(graph, leaf, {}) for leaf in _biases(last)}
         for place in set(last.last) - {group[0] for group in last.readers}:
             values |= {leaf: 0 * replay(graph, leaf, {}) for leaf in _leaves(graph, place)}
@@ -39,12 +41,8 @@ def rewired(last: LastMap, weight: Tensor, bias: Tensor, resize: bool) -> dict[s
         _solved(last, values, weight[rows % count], bias[rows % count])
         for rows in torch.arange(-(-count // last.count) * last.count).split(last.count)
     ]
-    values = (
-        parts[0]
-        if count == last.count
-        else {p: _joined(last, [v[p] for v in parts], count) for p in parts[0]}
-    )
-    return {key: value for place, value in values.items() for key in graph[place].keys}
+    joined = {place: _joined(last, [part[place] for part in parts], count) for place in parts[0]}
+    return {key: value for place, value in joined.items() for key in graph[place].keys}
 
 
 def fitted_to(last: LastMap, weight: Tensor, bias: Tensor, resize: bool) -> tuple[Tensor, Tensor]:
@@ -71,39 +69,42 @@ def _leaves(graph: Graph, place: int) -> list[int]:
 
 def _solved(last: LastMap, values: Values, weight: Tensor, bias: Tensor) -> Values:
     graph, values, start = last.graph, dict(values), 0
+    wanted = torch.column_stack([weight, bias])
 
-    def affine(trial: Mapping[int, Tensor]) -> tuple[Tensor, Tensor]:
-        return last.affine({place: constant(value) for place, value in {**values, **trial}.items()})
+    def affine(trial: Mapping[int, Tensor]) -> Tensor:
+        return torch.column_stack(last.affine({p: constant(v) for p, v in {**values, **trial}.items()}))
 
-    def solve(
-        spread: Callable[[Tensor], Values], wanted: Tensor, part: Callable[[Tensor, Tensor], Tensor]
-    ) -> bool:
-        one, two = (part(*affine(spread(torch.full_like(wanted, level)))) for level in (1, 2))
-        # What a mask rules out has no slope, and stays as it is.
-        trial = spread((1 + (wanted - one) / (two - one)).nan_to_num(0, 0, 0))
-        if found := _close(part(*affine(trial)), wanted):
-            values.update(trial)
-        return found
+    def solve(ways: Iterable[Spread], columns: slice | int) -> None:
+        for spread in ways:
+            goal = wanted[:, columns]
+            one, two = (affine(spread(torch.full_like(goal, level)))[:, columns] for level in (1, 2))
+            # What a mask rules out has no slope.
+            trial = spread((1 + (goal - one) / (two - one)).nan_to_num(0, 0, 0))
+            if _close(affine(trial)[:, columns], goal):
+                return values.update(trial)
 
     for group, width in zip(last.readers, last.widths, strict=True):
         columns, start = slice(start, start + width), start + width
-        ways = (way for place in group for way in _ways(graph, place, last.count, width))
-        if not any(solve(way, weight[:, columns], lambda w, b, at=columns: w[:, at]) for way in ways):  # type: ignore[misc]
-            raise ConxpError(
-                "The model's last layer cannot take those weights: it normalises its own, as a cosine head "
-                "does, or holds them as constants, as frozen TorchScript does. An ONNX export can take any."
-            )
-    now = affine({})[1]
+        solve((way for place in group for way in _ways(graph, place, last.count, width)), columns)
+    if not _close(affine({})[:, -1], bias):
+        solve((partial(_shaped, graph, leaf) for leaf in _biases(last)), -1)
+    reached = affine({})
+    if not _close(reached[:, :-1], weight):
+        raise ConxpError(
+            "No values of the model's own tensors give it that head: its last layer normalises its weights, "
+            "shares them, or holds them as constants. An ONNX export of it can take any head."
+        )
     # Adding the same to every logit changes nothing.
-    if _close(now, bias) or (last.count > 1 and _close(now - now[0], bias - bias[0]) and not _biases(last)):
-        return values
-    for leaf in _biases(last):
-        if solve(lambda value, at=leaf: {at: value.reshape(graph[at].shape)}, bias, lambda w, b: b):  # type: ignore[misc]
-            return values
-    raise ConxpError("The model's last layer has no bias, so it cannot take one. Fit the head without.")
+    if not _close(reached[:, -1] + (bias[0] - reached[0, -1]) * (last.count > 1), bias):
+        raise ConxpError("The model's last layer has no bias, so it cannot take one. Fit the head without.")
+    return values
 
 
-def _ways(graph: Graph, place: int, count: int, width: int) -> list[Callable[[Tensor], Values]]:
+def _shaped(graph: Graph, leaf: int, value: Tensor) -> Values:
+    return {leaf: value.reshape(graph[leaf].shape)}
+
+
+def _ways(graph: Graph, place: int, count: int, width: int) -> list[Spread]:
     """To make a product's weights a given matrix: plainly, under a mask, or as a direction and its length."""
     step = graph[place]
     operands = [p for p in step.inputs if not graph[p].varies and graph[p].size % (count * width) == 0]
@@ -117,7 +118,9 @@ def _ways(graph: Graph, place: int, count: int, width: int) -> list[Callable[[Te
         values = {leaf: torch.ones_like(main) for leaf in full} | {full[0]: main}
         for leaf in set(leaves) - set(full):
             shape = graph[leaf].shape
-            if all(side in (1, own) for side, own in zip(shape, main.shape, strict=False)):
+            if len(shape) in (0, main.ndim) and all(
+                s in (1, o) for s, o in zip(shape, main.shape, strict=False)
+            ):
                 values[leaf] = main.square().sum_to_size(shape).sqrt()
                 values[full[0]] = main.where(values[leaf] > 0, 1)  # a direction of zeros has no length
         return values
