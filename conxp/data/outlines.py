@@ -97,7 +97,7 @@ def _without_titles(lines: Sequence[_Line], is_known: Callable[[str], bool]) -> 
 
 def _standing_out(lines: Sequence[_Line]) -> list[_Line]:
     """Lines that open a group and alone have such capitals, or the first if it is like a title."""
-    if len(lines) > 1 and ABOUT_A_LIST.search(lines[0].text):
+    if len(lines) > 1 and len(lines[0].text) <= 200 and ABOUT_A_LIST.search(lines[0].text):
         return [lines[0]]
     if len(lines) < 3:
         return []

@@ -36,8 +36,9 @@ def choose_preprocessing(model: Model, images: ImageSet, given: Preprocess | str
     if isinstance(given, str) and ":" not in given and isinstance(model.module, Exported) and own is None:
         if not ("mean" in given.lower() and "std" in given.lower()):
             raise ConxpError(
-                f"{model.name} does not record how its input is normalised. Give mean and std in --preprocess: "
-                "mean=0.485/0.456/0.406,std=0.229/0.224/0.225 is ImageNet's, and mean=0,std=1 is none."
+                f"{model.name} does not record how its input is normalised. Give mean and std in "
+                "--preprocess: mean=0.485/0.456/0.406,std=0.229/0.224/0.225 is ImageNet's, and "
+                "mean=0,std=1 is none."
             )
         size = model.module.input_size
         given = f"size={'x'.join(map(str, size))},{given}" if size else given

@@ -165,7 +165,9 @@ def _at_last_map(model: nn.Module, seen: Observed, output: Value, sample: Tensor
             cut = _tapped(model, found)
             if cut.width > MAX_FEATURES:
                 return cut._replace(head=nn.Identity())
-            if ending := _ending(head := linear_head(*found.affine()), cut.first(sample), output.tensor):
+            # In the layout that gave the logits, since another rounds differently.
+            features = cut.first(sample) if isinstance(model, Exported) else cut.first.features(sample)
+            if ending := _ending(head := linear_head(*found.affine()), features, output.tensor):
                 return cut._replace(head=head, ending=ending)
     return None
 
