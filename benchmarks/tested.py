@@ -1,9 +1,10 @@
-"""How often `tested` AXps are false: python benchmarks/tested.py
+"""How often `tested` AXps are false: python benchmarks/tested.py [logits | yes-or-no] [PROBLEM]
 
-Heads are hidden in functions, so neither a closed form nor a solver applies. Truth comes from the
-independent checker where there is one, and otherwise from a search 20 times longer with another seed.
+Heads are hidden in functions, so neither a closed form nor a solver applies. Truth comes from an
+exact check where there is one, and otherwise from a search 20 times longer with another seed.
 """
 
+import sys
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -13,12 +14,14 @@ import torch
 from evaluation import load_reference
 
 import conxp
+from conxp.encodings import bounds
+from conxp.encodings.network import network_of
 
 WANTED = 1000
 PER_IMAGE = 30
 
 
-def trained_relu(problem, hidden: int) -> Callable:
+def trained_relu(problem, hidden: int) -> torch.nn.Module:
     torch.manual_seed(0)
     layers = torch.nn.Linear(512, hidden), torch.nn.ReLU(), torch.nn.Linear(hidden, len(problem.bias))
     head = torch.nn.Sequential(*layers).double()
@@ -28,38 +31,55 @@ def trained_relu(problem, hidden: int) -> Callable:
         optimizer.zero_grad()
         torch.nn.functional.cross_entropy(head(inputs), labels).backward()
         optimizer.step()
-    head.requires_grad_(False)
-    return lambda x: head(x)
+    return head.requires_grad_(False)
 
 
-def measure(title: str, oracles: Sequence, judge_of: Callable[[int], Callable]) -> None:
+def measure(
+    title: str, oracles: Sequence, judge_of: Callable[[int], Callable], limit: int = PER_IMAGE
+) -> None:
     """`judge_of(row)(explanation)` says whether a `proved` one is true, or a `tested` AXp sufficient."""
-    tested, proved, seconds = [], [], 0.0
+    tested, proved, seconds, calls, unseen = [], [], 0.0, 0, 0
     for row, oracle in enumerate(oracles):
-        started = time.perf_counter()
-        result = conxp.explain(oracle, limit=PER_IMAGE, table=False)
-        seconds += time.perf_counter() - started
+        started = time.process_time()
+        result = conxp.explain(oracle, limit=limit, table=False)
+        seconds, calls = seconds + time.process_time() - started, calls + result.calls
         judge = judge_of(row)
         tested += [judge(e) for e in result.axps if e.guarantee == "tested"]
         proved += [judge(e) for e in (*result.axps, *result.cxps) if e.guarantee == "proved"]
-        if len(tested) >= WANTED:
+        unseen += result.outcome == "unchangeable" and tested[-1:] == [False] and not result.complete
+        if len(tested) >= WANTED and row >= 19:
             break
     checked = [verdict for verdict in proved if verdict is not None]
     print(
-        f"{title:<44}{tested.count(False):>4} of {len(tested):,} tested AXps refuted, "
-        f"{checked.count(False)} of {len(checked):,} proved false, {seconds / (row + 1):.2f} s an image",
+        f"{title:<44}{tested.count(False):>4} of {len(tested):,} tested AXps refuted ({unseen} empty), "
+        f"{checked.count(False)} of {len(checked):,} proved false; {row + 1} images, "
+        f"each {seconds / (row + 1):.2f} s and {calls // (row + 1):,} calls",
         flush=True,
     )
 
 
-def main() -> None:
+def main(part: str = "both", problem: str = "cifar10-clip") -> None:
     reference = load_reference()
-    whole = reference.Problem.load("cifar10-clip")
+    whole = reference.Problem.load(problem)
     embeddings = np.random.default_rng(0).permutation(whole.embeddings)[:3000]
     linear, small, large = whole.head(), trained_relu(whole, 32), trained_relu(whole, 256)
 
     def family(n: int, head: Callable) -> Sequence:
-        return conxp.head_oracles(embeddings, whole.concepts[:n], head)
+        return conxp.head_oracles(embeddings, whole.concepts[:n], lambda x: head(x))
+
+    def blind(n: int, head: Callable) -> Sequence:
+        return [conxp.FunctionOracle(oracle, n) for oracle in family(n, head)]
+
+    def by_bounds(n: int) -> Callable:
+        """The ReLU prover, on the head itself and with no limit on its work."""
+        oracles = conxp.head_oracles(embeddings, whole.concepts[:n], small)
+        return lambda row: (
+            lambda e: (
+                bounds.decide(network_of(oracles[row]), ~np.isin(range(n), e.concepts))[0].safe
+                if e.guarantee == "tested"
+                else None
+            )
+        )
 
     def exact(n: int) -> Callable:
         def judge_of(row: int) -> Callable:
@@ -88,18 +108,23 @@ def main() -> None:
             )
         )
 
-    for n in (32, 150):
-        measure(f"linear, {n} concepts (exact)", family(n, lambda x: linear(x)), exact(n))
-    oracles = family(16, small)
-    measure("ReLU 32, 16 concepts (exact)", oracles, brute_force(oracles))
-    for n in (32, 64):
-        oracles = family(n, large)
-        measure(f"ReLU 256, {n} concepts (longer search)", oracles, longer_search(oracles))
-    for n in (32, 64):
-        blind = [conxp.FunctionOracle(oracle, n) for oracle in family(n, linear)]
-        measure(f"no logits, {n} concepts (longer search)", blind, longer_search(blind))
-        measure(f"no logits, {n} concepts (exact)", blind, exact(n))
+    if part != "yes-or-no":
+        for n in (32, 150):
+            measure(f"linear, {n} concepts (exact)", family(n, linear), exact(n))
+        measure("ReLU 32, 16 concepts (exact)", family(16, small), brute_force(family(16, small)))
+        for n in (32, 64):
+            oracles = family(n, large)
+            measure(f"ReLU 256, {n} concepts (longer search)", oracles, longer_search(oracles))
+    if part != "logits":
+        measure("no logits, ReLU 32, 16 concepts (exact)", blind(16, small), brute_force(family(16, small)))
+        for n in (32, 64):
+            measure(f"no logits, ReLU 32, {n} concepts (exact)", blind(n, small), by_bounds(n))
+        for n in (32, 64, 150):
+            measure(f"no logits, linear, {n} concepts (exact)", blind(n, linear), exact(n))
+        measure("no logits, linear, 64 concepts, limit 250", blind(64, linear), exact(64), 250)
+        for n in (32, 64):
+            measure(f"no logits, ReLU 32, {n} concepts, limit 250", blind(n, small), by_bounds(n), 250)
 
 
 if __name__ == "__main__":
-    main()
+    main(*sys.argv[1:])

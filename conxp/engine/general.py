@@ -162,7 +162,8 @@ class Engine:
 
         width = max(1, min(self.width, lockstep.masks_in_memory(self.oracles) >> MAX_TABLE))
         tasks = ((row, task(index, row)) for index, row in enumerate(rows.tolist()))
-        lockstep.run(Meter(self.oracles, self.clock), tasks, width)
+        # Without logits, each search builds on what the last has learnt.
+        lockstep.run(Meter(self.oracles, self.clock), tasks, width if self.oracles.graded else 1)
         return flips
 
 

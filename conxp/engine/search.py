@@ -1,7 +1,6 @@
 """The counterexample search: look for an erasure within a set that flips the prediction.
 
-Each function returns the flips that it saw, as ints; without logits, some may lie outside the set.
-Finding none proves nothing, except in `try_subsets`.
+Each function returns the flips that it saw, as ints. Finding none proves nothing, except in `try_subsets`.
 """
 
 from collections.abc import Sequence
@@ -15,7 +14,6 @@ from conxp.engine.slopes import Slopes
 TARGETS = 4
 """Rivals that one round of descents aims at."""
 SAMPLES = 512
-BOUNDARY_STEPS = 24
 JUMPS = np.array([1, 2, 4, 8, 16, 32, 64, 1 << 30])
 
 
@@ -72,35 +70,11 @@ def descend(
     return []
 
 
-def follow_boundary(erasable: np.ndarray, start: np.ndarray, rng: np.random.Generator) -> Task[list[int]]:
-    """Without logits, only the boundary gives a slope. So start from a flip that strays outside the set.
-
-    Sample around it, move towards the samples that flip, and spend each gain on straying less.
-    """
-    odds = np.where(start, 2.0, np.where(erasable, -1.0, -np.inf))
-    seen: list[int] = []
-    for _ in range(BOUNDARY_STEPS):
-        chances = 1 / (1 + np.exp(-odds))
-        erased = rng.random((SAMPLES // 4, len(odds))) < chances
-        erased[:4] = (odds > np.array([[-1], [0], [1], [2]])) & erasable
-        flipped = ~(yield from lockstep.kept(~erased))
-        seen += masks.to_ints(masks.pack(erased[flipped]))
-        if not (erased[flipped] & ~erasable).any(1).all() or not flipped.any():
-            break
-        if not flipped[4:].all() and flipped[4:].any():
-            pull = erased[4:][flipped[4:]].mean(0) - erased[4:][~flipped[4:]].mean(0)
-            odds[erasable] = (odds + 4 * pull)[erasable].clip(-3, 3)
-        odds[~erasable] -= 3 * (flipped.mean() - 0.25)
-    return seen
-
-
 def search(
-    erasable: np.ndarray, slopes: Slopes | None, known: Sequence[int], effort: int, rng: np.random.Generator
+    erasable: np.ndarray, slopes: Slopes, known: Sequence[int], effort: int, rng: np.random.Generator
 ) -> Task[list[int]]:
-    """`effort` rounds of sampling, each followed by descents from its best starts if there are logits."""
+    """`effort` rounds of sampling, each followed by descents from its best starts."""
     n = len(erasable)
-    if slopes is None:
-        return (yield from _search_blind(erasable, known, effort, rng))
     for attempt in range(effort):
         starts = sample(erasable, known, SAMPLES // 4, rng)
         if attempt == 0:
@@ -119,20 +93,3 @@ def search(
         if flips := (yield from descend(erasable, starts[picks], margins[picks, targets], targets)):
             return flips
     return []
-
-
-def _search_blind(
-    erasable: np.ndarray, known: Sequence[int], effort: int, rng: np.random.Generator
-) -> Task[list[int]]:
-    outside, seen = ~masks.to_int(erasable), []
-    for _ in range(effort):
-        seen += yield from flipping(sample(erasable, known, SAMPLES, rng))
-        # Where erasing more never undoes a flip, there is no hidden slope to follow.
-        supersets = sample(np.ones_like(erasable), known, SAMPLES, rng)[: SAMPLES // 2]
-        if not known or not (yield from lockstep.kept(~supersets)).any():
-            continue
-        for index in rng.permutation(len(known))[:TARGETS]:
-            if any(not flip & outside for flip in seen):
-                return seen
-            seen += yield from follow_boundary(erasable, masks.to_mask(known[index], len(erasable)), rng)
-    return seen

@@ -12,6 +12,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from conxp.engine import masks, search
+from conxp.engine.boundary import Boundary
 from conxp.engine.checks import Checks
 from conxp.engine.findings import Findings
 from conxp.engine.lockstep import Task
@@ -49,6 +50,7 @@ class SearchingChecks(Checks):
         super().__init__(oracles, plan, found)
         self.prover, self.most_tried = prover, most_tried
         self.rng = np.random.default_rng(plan.seed)
+        self.boundary = Boundary(self.n, plan.effort, self.rng)
         self.cleared: dict[int, int] = {}
         """Erasable sets in which no flip was found, with the guarantee's code."""
 
@@ -73,7 +75,7 @@ class SearchingChecks(Checks):
         """A quick look: the known CXps, then a few good guesses."""
         if (cxp := self.found.within("cxp", erasable)) is not None:
             return cxp
-        for guess in [*(self.slopes.guesses(erasable, 2) if self.slopes else []), erasable]:
+        for guess in [*(self.slopes or self.boundary).guesses(erasable, 2), erasable]:
             if (yield from self.flips(guess)):
                 return guess
         return None
@@ -104,7 +106,10 @@ class SearchingChecks(Checks):
                 self.cleared[erasable] = PROVED
             return flip
         known = list(self.found.cxps or self.found.flips)
-        seen_now = yield from search.search(mask, self.slopes, known, self.plan.effort, self.rng)
+        if self.slopes is None:
+            seen_now = yield from self.boundary.search(mask, known, list(self.found.axps))
+        else:
+            seen_now = yield from search.search(mask, self.slopes, known, self.plan.effort, self.rng)
         flip = self.shortest(seen_now, erasable)
         if flip is None and (flip := (yield from self.prove(erasable))) is None:
             self.cleared.setdefault(erasable, TESTED)

@@ -42,6 +42,35 @@ def test_a_hidden_linear_head(reference, n):
         assert all(e.guarantee == "proved" for e in result.cxps if len(e) <= 10)
 
 
+def hidden_thresholds(n, seed):
+    """Five rivals that are alike, as a predicate; and whether each set of kept concepts truly suffices."""
+    rng = np.random.default_rng(seed)
+    drops = (rng.normal(size=(5, n)) + rng.normal(size=n)) * rng.normal(size=n)
+    margins = drops.clip(0).sum(1) * rng.uniform(0.3, 0.5, 5)
+    oracle = conxp.FunctionOracle(lambda kept: (~kept @ drops.T < margins).all(1), n)
+    return oracle, lambda kept: (~kept @ drops.clip(0).T < margins).all(1)
+
+
+@pytest.mark.parametrize(("n", "images"), [(32, 2), (64, 2), (150, 1)])
+def test_a_yes_or_no_oracle_gives_true_axps(n, images):
+    true = []
+    for seed in range(images):
+        oracle, suffices = hidden_thresholds(n, seed)
+        true += suffices(conxp.explain(oracle, limit=16).axps.masks()).tolist()
+    assert len(true) == 8 * images and all(true)
+
+
+def test_refute_finds_the_one_flip_that_sampling_cannot():
+    oracle, suffices = hidden_thresholds(64, 0)
+    kept = np.ones(64, bool)
+    for concept in range(64):  # down to an AXp
+        kept[concept] = False
+        kept[concept] = not suffices(kept[None])[0]
+    assert conxp.refute(oracle, kept) is None
+    for concept in np.flatnonzero(kept)[:4]:
+        assert conxp.refute(oracle, kept & (np.arange(64) != concept)) is not None
+
+
 @pytest.mark.parametrize("method", ["xpenum", "xpsatenum", "naive"])
 def test_a_relu_head_without_its_table(method):
     rng = np.random.default_rng(1)
