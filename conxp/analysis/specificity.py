@@ -10,7 +10,7 @@ import numpy as np
 from conxp.behaviors.coverage import Finding, coverage
 from conxp.behaviors.frames import table
 from conxp.engine import masks
-from conxp.engine.plan import MAX_TABLE
+from conxp.engine.oracle import MAX_TABLE
 from conxp.engine.results import KINDS
 from conxp.runs.erasure import has_closed_form, shared_oracles
 from conxp.runs.run import ExplainedBehavior, Run

@@ -9,7 +9,9 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from conxp.behaviors.histograms import SIGN_MARKS, histogram, signed_word
-from conxp.engine.plan import Clock
+from conxp.deciders import decider_of
+from conxp.deciders.decider import Decider
+from conxp.engine.plan import Clock, Plan
 from conxp.engine.results import GUARANTEES, Guarantee, Kind, Result
 
 if TYPE_CHECKING:
@@ -69,16 +71,13 @@ def coverage(
     signs: np.ndarray,
     kind: Kind,
     assume_monotone: bool = False,
-    clock: Clock | None = None,
 ) -> np.ndarray:
     """uint8[N, M]: the guarantee's code where a signed set is a minimal explanation of an image, else 0.
 
     `members` is bool[M, n], `signs` int8[M, n] and `image_signs` int8[N, n].
     """
-    from conxp.deciders import is_explanation
-
-    agreeing = _agreeing(image_signs, members, signs)
-    return is_explanation(oracles, members, kind, assume_monotone, where=agreeing, clock=clock)
+    decider = decider_of(oracles, Plan(assume_monotone=assume_monotone))
+    return decider.judge(np.arange(len(oracles)), kind, members, _agreeing(image_signs, members, signs))
 
 
 def _agreeing(image_signs: np.ndarray, members: np.ndarray, signs: np.ndarray) -> np.ndarray:
@@ -91,36 +90,25 @@ def _agreeing(image_signs: np.ndarray, members: np.ndarray, signs: np.ndarray) -
 
 
 def _coverage_of_the_best(
-    oracles: HeadOracles,
-    image_signs: np.ndarray,
-    members: np.ndarray,
-    signs: np.ndarray,
-    kind: Kind,
-    top: int,
-    assume_monotone: bool,
-    clock: Clock,
+    decider: Decider, kind: Kind, members: np.ndarray, agreeing: np.ndarray, top: int
 ) -> np.ndarray:
     """`coverage`, as far as the clock allows. A set that is not checked on every image gets a column of 0.
 
     Where each check is a search, one erasure bounds a set's coverage from above, and the rest are dropped
     once `top` sets beat their bounds.
     """
-    from conxp.deciders import is_explanation, needs_search
-
-    codes = np.zeros((len(oracles), len(members)), np.uint8)
-    with clock:
-        if not needs_search(oracles, assume_monotone):
-            return coverage(oracles, image_signs, members, signs, kind, assume_monotone, clock)
-        kept = oracles.kept_grid(np.arange(len(oracles)), members if kind == "axp" else ~members)
-        possible = _agreeing(image_signs, members, signs) & (kept == (kind == "axp"))
+    rows, codes = np.arange(len(decider)), np.zeros(agreeing.shape, np.uint8)
+    with decider.clock:
+        if decider.exact or decider.plan.assume_monotone:
+            return decider.judge(rows, kind, members, agreeing)
+        kept = decider.source.kept_grid(rows, members if kind == "axp" else ~members)
+        possible = agreeing & (kept == (kind == "axp"))
         bounds = possible.sum(0)
         # Short sets pass that one check on many images and are seldom sufficient, so the commonest go first.
         waiting, size = np.flatnonzero(bounds), 1
         while len(waiting):
             part, waiting, size = waiting[:size], waiting[size:], min(2 * size, SEARCHED_TOGETHER)
-            codes[:, part] = is_explanation(
-                oracles, members[part], kind, where=possible[:, part], clock=clock
-            )
+            codes[:, part] = decider.judge(rows, kind, members[part], possible[:, part])
             if len(members) > top:
                 waiting = waiting[bounds[waiting] >= np.sort(np.count_nonzero(codes, axis=0))[-top]]
     return codes
@@ -154,15 +142,15 @@ def top_findings(
     If `clock` stops, they are the best of those that had been checked on every image.
     """
     listed = histogram(results, signs, kind, each=max(CANDIDATES, MOST_COUNTED // len(results)))
-    cheap = oracles.closed_form is not None and not assume_monotone
+    # A single check of each set is too quick to need the clock.
+    decider = decider_of(oracles, Plan(assume_monotone=assume_monotone), None if assume_monotone else clock)
+    cheap = decider.name == "closed-form"
     count = max(CANDIDATES, 2 * top, cheap * min(CLOSED_FORM_CHECKS // len(results), 8192))
     members, their_signs = listed.members(count), listed.signs(count)
     members, their_signs = members[members.any(1)], their_signs[members.any(1)]
     if not len(members):
         return ()
-    codes = _coverage_of_the_best(
-        oracles, signs, members, their_signs, kind, top, assume_monotone, clock or Clock()
-    )
+    codes = _coverage_of_the_best(decider, kind, members, _agreeing(signs, members, their_signs), top)
     covered = np.count_nonzero(codes, axis=0)
     findings = []
     for i in np.lexsort((*members.T, members.sum(1), -covered))[: min(top, np.count_nonzero(covered))]:

@@ -14,15 +14,16 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from conxp.behaviors.erasures import affordable, count_kept, kept_after, score_subsets
+from conxp.deciders import decider_of
+from conxp.deciders.decider import Decider
+from conxp.deciders.table import Table
 from conxp.engine import masks
-from conxp.engine.oracle import concepts_of
-from conxp.engine.plan import MAX_TABLE, Clock
+from conxp.engine.oracle import Linear, concepts_of
+from conxp.engine.plan import Clock
 from conxp.engine.results import GUARANTEES, Guarantee, Result
-from conxp.engine.table import Table
 from conxp.errors import ConxpError, require_count
 
 if TYPE_CHECKING:
-    from conxp.deciders.closed_form.family import ClosedForm
     from conxp.oracles.heads import HeadOracles
 
 UNIT = 1 << 20
@@ -58,10 +59,11 @@ def smallest_sufficient(
             f"Only {standing:,} of the {len(rows):,} images keep their answer with nothing erased, so no set "
             f"suffices for {share:.0%} of them. Ask for a smaller share."
         )
-    if oracles.closed_form is not None:
-        return _sufficient_in_closed_form(oracles.closed_form, needed, clock)
-    if oracles.n <= MAX_TABLE and (time_limit != 0 or not results):
-        return _sufficient_by_table(Table(oracles), needed)
+    decider = decider_of(oracles)
+    if decider.linear is not None:
+        return _sufficient_against(*_threats(decider.linear), decider, needed, clock)
+    if isinstance(decider, Table) and (time_limit != 0 or not results):
+        return _sufficient_by_table(decider, needed)
     return _sufficient_from_axps(results, oracles.n, needed, standing)
 
 
@@ -72,10 +74,10 @@ def _found(
 
 
 def _sufficient_by_table(table: Table, needed: int) -> ConceptSet:
-    table.fill(np.arange(len(table)))
+    table.prepare(np.arange(len(table)))
     counts = np.zeros(1 << table.n, np.int32)
     for row in range(len(table)):
-        counts += np.unpackbits(table.safe[row], count=len(counts), bitorder="little")
+        counts += np.unpackbits(table.tables[row], count=len(counts), bitorder="little")
     enough = np.flatnonzero(counts >= needed)
     best = int(enough[np.lexsort((-counts[enough], np.bitwise_count(enough)))[0]])
     return _found(masks.to_mask(best, table.n), counts[best], len(table), True)
@@ -103,28 +105,29 @@ def _sufficient_from_axps(results: Sequence[Result], n: int, needed: int, standi
     return found
 
 
-def _threats(closed_form: ClosedForm, most: int | None = None) -> tuple[np.ndarray, np.ndarray]:
+def _threats(linear: Linear, most: int | None = None) -> tuple[np.ndarray, np.ndarray]:
     """A row for each image and each rival that erasing `most` concepts might let win: the image's number, and
     the share of that margin that each concept's erasure takes. Images that are already changed have none.
     """
-    owners, shares = [], [np.zeros((0, closed_form.n))]
-    for row, margins in enumerate(closed_form.linear.margins):
+    owners, shares = [], [np.zeros((0, linear.amounts.shape[1]))]
+    for row, margins in enumerate(linear.margins):
         if margins.min() > 0:
-            drops = closed_form.drops(row) / margins[:, None]
+            drops = linear.drops(row) / margins[:, None]
             harm = drops.clip(0) if most is None else -np.sort(-drops.clip(0))[:, :most]
             shares.append(drops[harm.sum(1) >= 1 - 1e-9])
             owners += [row] * len(shares[-1])
     return np.array(owners, int), np.concatenate(shares)
 
 
-def _sufficient_in_closed_form(closed_form: ClosedForm, needed: int, clock: Clock) -> ConceptSet:
-    rows = np.arange(len(closed_form))
+def _sufficient_against(
+    owners: np.ndarray, drops: np.ndarray, decider: Decider, needed: int, clock: Clock
+) -> ConceptSet:
+    rows = np.arange(len(decider))
 
     def count(kept: np.ndarray) -> int:
-        return int(closed_form.kept(rows, np.tile(kept, (len(rows), 1))).sum())
+        return int(decider.kept(rows, np.tile(kept, (len(rows), 1))).sum())
 
-    owners, drops = _threats(closed_form)
-    harm, spare = drops.clip(0, 1), count(np.ones(closed_form.n, bool)) - needed
+    harm, spare = drops.clip(0, 1), count(np.ones(decider.n, bool)) - needed
     kept = next(kept for kept in reversed(_eliminate(owners, harm, spare)) if count(kept) >= needed)
     optimal = kept.sum() == 0 or (kept.sum() == 1 and count(np.zeros_like(kept)) < needed)
     if not optimal and clock.remaining:
@@ -182,8 +185,8 @@ def most_changing(
     sets, counts, exhaustive = score_subsets(changed, oracles.n, k, affordable(oracles, len(rows), logits))
     best, count = sets[0] & (counts[0] > 0), int(counts[0])
     optimal = exhaustive or count == len(rows)
-    if not optimal and oracles.closed_form is not None and clock.remaining:
-        erased, bound = _change_most(*_threats(oracles.closed_form, k), k, count, clock)
+    if not optimal and oracles.linear is not None and clock.remaining:
+        erased, bound = _change_most(*_threats(oracles.linear, k), k, count, clock)
         if erased is not None and (actual := int(changed(erased[None])[0])) > count:
             best, count = erased, actual
         optimal = count >= bound

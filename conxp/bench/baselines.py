@@ -14,7 +14,7 @@ from pysat.solvers import Solver
 
 from conxp.bench.blackbox import Budget, Found
 from conxp.bench.dimacs import Formula
-from conxp.deciders.dispatch import closed_form_of
+from conxp.deciders import decider_of
 from conxp.engine.oracle import Oracle, Oracles
 from conxp.engine.results import KINDS, Kind
 
@@ -110,7 +110,7 @@ def hitman(oracle: Oracle, budget: Budget) -> Iterator[Found]:
 
 def can_be_stated(oracles: Oracles) -> bool:
     """MARCO takes constraints, not an oracle."""
-    return isinstance(oracles, Formula) or closed_form_of(oracles) is not None
+    return isinstance(oracles, Formula) or oracles.linear is not None
 
 
 def marco(oracle: Oracle, budget: Budget) -> Iterator[Found]:
@@ -130,8 +130,6 @@ def _constraints(oracle: Oracle, kept: Sequence) -> tuple[list, str]:
     """They hold where the prediction can change. Returns them with the solver that suits them."""
     import cpmpy
 
-    from conxp.encodings.inequalities import weak_explanation
-
     if isinstance(formula := oracle.family, Formula):
         x = cpmpy.boolvar(shape=(int(formula.selectors[0]),))
         erased = [[], *([~keep] for keep in kept)]  # group 0 never is
@@ -139,10 +137,9 @@ def _constraints(oracle: Oracle, kept: Sequence) -> tuple[list, str]:
             cpmpy.any([*erased[group], *(x[literal] if literal > 0 else ~x[-literal] for literal in clause)])
             for group, clause in zip(formula.groups, formula.clauses, strict=True)
         ], "pysat"
-    closed_form = closed_form_of(oracle.family)
-    assert closed_form is not None
-    rivals = []
-    for harms, margin in weak_explanation(closed_form, oracle.row, "cxp").rows():
+    rivals, flips = [], decider_of(oracle.family).inequalities(oracle.row, "cxp")
+    assert flips is not None
+    for harms, margin in flips.rows():
         shift = max(margin.bit_length() - MARCO_DIGITS, 0)
         terms = [(harm >> shift) * ~keep for harm, keep in zip(harms.tolist(), kept, strict=True) if harm]
         rivals.append(cpmpy.sum(terms) >= margin >> shift)

@@ -15,15 +15,16 @@ from typing import Any, Literal, get_args
 
 from conxp.bench import baselines
 from conxp.bench.blackbox import Budget, Enumerator, Found
-from conxp.deciders import explain_all, iter_explanations
-from conxp.deciders.dispatch import closed_form_of
+from conxp.deciders import decider_of, explain_all, iter_explanations
 from conxp.engine.oracle import Oracle, Oracles
-from conxp.engine.plan import MAX_TABLE, Strategy
+from conxp.engine.plan import Method, Strategy
 from conxp.engine.results import Result
 from conxp.errors import ConxpError, require_choice
 
 Sight = Literal["oracle", "margins", "shortcut", "all masks", "weights"]
 """The monotone oracle; that with its margins; the model's own answer; every such answer; the model itself."""
+Needs = Callable[[Oracles], bool]
+"""Whether a contender can run on these oracles."""
 
 
 @dataclass(frozen=True)
@@ -33,8 +34,7 @@ class Contender:
     """An `Enumerator`. If `together`, it takes all the oracles and gives results, or (row, found) pairs."""
     sees: Sight = "oracle"
     together: bool = False
-    needs: Callable[[Oracles], bool] = lambda oracles: True
-    """Whether it can run on these oracles."""
+    needs: Needs = bool
 
 
 def _one_image(oracle: Oracle, budget: Budget, strategy: Strategy) -> Iterator[Found]:
@@ -43,18 +43,14 @@ def _one_image(oracle: Oracle, budget: Budget, strategy: Strategy) -> Iterator[F
             yield event.explanation.kind, event.explanation.concepts
 
 
-def _all_images(oracles: Oracles, budget: Budget, **options: Any) -> list[Result]:
+def _all_images(oracles: Oracles, budget: Budget, method: Method) -> list[Result]:
     if oracles.tables:  # filled for the monotone oracle, off this contender's clock
         oracles.tables = {}
-    return explain_all(oracles, limit=budget.limit, time_limit=budget.seconds, **options)
+    return explain_all(oracles, method, budget.limit, budget.seconds)
 
 
-def _has_closed_form(oracles: Oracles) -> bool:
-    return closed_form_of(oracles) is not None
-
-
-def _has_table(oracles: Oracles) -> bool:
-    return oracles.n <= MAX_TABLE and not (oracles.is_monotone or _has_closed_form(oracles))
+def _decided_by(name: str) -> Needs:
+    return lambda oracles: decider_of(oracles).name == name
 
 
 def _suits_marco(oracles: Oracles) -> bool:
@@ -64,17 +60,17 @@ def _suits_marco(oracles: Oracles) -> bool:
     return True
 
 
-def _ours(name: str, sees: Sight = "oracle", method: str = "xpenum", **more: Any) -> Contender:
-    return Contender(name, partial(_all_images, method=method), sees, together=True, **more)
+def _ours(name: str, sees: Sight = "oracle", method: Method = "xpenum", needs: Needs = bool) -> Contender:
+    return Contender(name, partial(_all_images, method=method), sees, True, needs)
 
 
 BUILT_IN = {
     contender.name: contender
     for contender in (
-        _ours("closed-form", "weights", needs=_has_closed_form),
-        _ours("closed-form-naive", "weights", "naive", needs=_has_closed_form),
-        _ours("closed-form-xpsatenum", "weights", "xpsatenum", needs=_has_closed_form),
-        _ours("table", "all masks", needs=_has_table),
+        _ours("closed-form", "weights", needs=_decided_by("closed-form")),
+        _ours("closed-form-naive", "weights", "naive", needs=_decided_by("closed-form")),
+        _ours("closed-form-xpsatenum", "weights", "xpsatenum", needs=_decided_by("closed-form")),
+        _ours("table", "all masks", needs=_decided_by("table")),
         _ours("engine"),
         _ours("engine-margins", "margins", needs=lambda oracles: oracles.graded),
         _ours("engine-naive", method="naive", needs=lambda oracles: oracles.n <= 10_000),

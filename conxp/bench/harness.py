@@ -18,7 +18,6 @@ from conxp.bench.figures import Comparison, figures_of
 from conxp.bench.trial import run_trial
 from conxp.bench.workloads import Workload, load_workload
 from conxp.deciders import explain_all, monotone
-from conxp.deciders.dispatch import closed_form_of
 from conxp.engine.oracle import Oracles
 from conxp.engine.plan import DEFAULT_LIMIT
 from conxp.errors import ConxpError, require_count
@@ -104,7 +103,7 @@ def _compare(workload: Workload, field: Sequence[Contender], budget: Budget, nam
 def _ready(oracles: Oracles) -> Oracles:
     """The monotone oracles, with kernels compiled and tables filled, so that no contender pays for that."""
     question, rows = monotone(oracles), np.arange(len(oracles))
-    if closed_form_of(oracles) is not None:
+    if oracles.linear is not None:
         explain_all(oracles[:2], "xpsatenum", limit=2)
     if oracles.graded:
         for family in oracles, question:

@@ -11,15 +11,12 @@ import numpy as np
 
 from conxp.checking.monotonicity import STARTS, Monotonicity, monotonicity
 from conxp.checking.relaxation import EXPLANATIONS, Rate, relaxation_rate
-from conxp.deciders import explain_all
-from conxp.deciders.dispatch import closed_form_of, decider_of, general_engine
-from conxp.deciders.earlier import any_assumed
+from conxp.deciders import decider_of, explain_all
+from conxp.deciders.resuming import any_assumed
 from conxp.engine import masks
-from conxp.engine.lockstep import Meter
 from conxp.engine.oracle import Oracle, Oracles, by_family, require_one_each
 from conxp.engine.plan import Clock, Plan
 from conxp.engine.results import KINDS, PROVED, TESTED, Kind, Result
-from conxp.engine.table import Table
 from conxp.errors import ConxpError, require_count
 
 REFUTED, UNCHECKED = 0, 255
@@ -68,7 +65,7 @@ def audit(
     results = [results] if isinstance(results, Result) else results
     require_one_each(groups, results)
     # Without a proof at hand, a set explains an image by the paper's own single check.
-    single = any_assumed(results) or not decider_of(family, Plan()).is_monotone
+    single = any_assumed(results) or not decider_of(family).exact
     top = top or {kind: _most_listed(results, kind) for kind in KINDS}
     return Audit(
         monotonicity(family, results, time_limit, seed),
@@ -80,7 +77,7 @@ def audit(
 def _most_listed(results: Sequence[Result], kind: Kind) -> np.ndarray:
     counts, n = Counter(found for r in results for found in masks.to_ints(r.of(kind).bits)), results[0].axps.n
     best = sorted(counts, key=lambda found: (-counts[found], found.bit_count(), found))[:EXPLANATIONS]
-    return masks.unpack(masks.from_ints(best, n), n)
+    return masks.to_masks(best, n)
 
 
 def _verdicts(
@@ -91,38 +88,25 @@ def _verdicts(
         for kind in KINDS
     }
     doubted = [row for row in range(len(results)) if any(UNCHECKED in verdicts[kind][row] for kind in KINDS)]
-    decider, counterexamples = decider_of(family, plan), {}
-    closed_form, engine = closed_form_of(decider), general_engine(decider, plan, clock)
+    decider, counterexamples = decider_of(family, plan, clock), {}
 
     def judge(row: int, kind: Kind, places: np.ndarray) -> np.ndarray:
         sets, rows = results[row].of(kind).masks()[places], np.array([row])
-        if isinstance(decider, Table):
-            if row not in decider.safe:
-                decider.fill(
-                    np.array(doubted[doubted.index(row) :][: family.shared_rows]), Meter(family, clock)
-                )
-            truth = decider.result(row, Plan(limit=None)).of(kind)
-            return PROVED * np.isin(masks.pack(sets)[:, 0], truth.bits[:, 0])
-        if decider.is_monotone or kind == "cxp":
-            return (closed_form or engine).judge(rows, kind, sets)[0]
+        if decider.exact or kind == "cxp":
+            return decider.judge(rows, kind, sets)[0]
         # Only a flip refutes an AXp here. That a search finds no witness for a member shows nothing.
-        standing = np.ones(len(sets), bool)
-        for index, flip in enumerate(engine.flips_within(rows.repeat(len(sets)), ~sets)):
-            if flip is not None:
-                standing[index], counterexamples[row, int(places[index])] = (
-                    False,
-                    ~masks.to_mask(flip, family.n),
-                )
-        codes = np.full(len(sets), REFUTED)
-        codes[standing] = (
-            np.maximum(engine.judge(rows, kind, sets[standing])[0], TESTED) if engine.prover else TESTED
-        )
-        return codes
+        flips = dict(zip(places.tolist(), decider.refute(rows.repeat(len(sets)), sets), strict=True))
+        counterexamples.update({(row, place): flip for place, flip in flips.items() if flip is not None})
+        standing = np.array([flip is None for flip in flips.values()])
+        proved = decider.judge(rows, kind, sets, standing)[0] if getattr(decider, "prover", None) else REFUTED
+        return np.maximum(proved, TESTED * standing)
 
     with clock:
-        for row, kind in product(doubted, KINDS):
-            if len(places := np.flatnonzero(verdicts[kind][row] == UNCHECKED)):
-                verdicts[kind][row][places] = judge(row, kind, places)
+        for start in range(0, len(doubted), family.shared_rows):
+            decider.prepare(np.array(part := doubted[start : start + family.shared_rows]))
+            for row, kind in product(part, KINDS):
+                if len(places := np.flatnonzero(verdicts[kind][row] == UNCHECKED)):
+                    verdicts[kind][row][places] = judge(row, kind, places)
     if clock.stopped == "interrupt":
         raise KeyboardInterrupt
     return verdicts, counterexamples

@@ -9,12 +9,10 @@ from typing import Literal
 import numpy as np
 
 from conxp.deciders import refute
-from conxp.deciders.dispatch import closed_form_of
-from conxp.engine.oracle import Oracle, as_members, concepts_of
+from conxp.deciders.cheapest import Best
+from conxp.engine.oracle import Oracle, as_members, concepts_of, family_of
 from conxp.engine.results import KINDS, Guarantee, Kind
 from conxp.errors import require_choice
-from conxp.queries.arguments import family_of
-from conxp.queries.best import Best
 from conxp.queries.probable import Precision, precision
 from conxp.queries.smallest import smallest
 
@@ -60,7 +58,7 @@ def diagnose(
     claimed, erasable = concepts_of(members), ~members if kind == "axp" else members
     flip = smallest(oracle, "cxp", time_limit, exclude=concepts_of(~erasable))
     mask = None if flip.concepts is None else ~as_members(flip.concepts, oracle.n)
-    if mask is None and flip.status != "none" and closed_form_of(oracle.family) is None:
+    if mask is None and flip.status != "none":
         mask = refute(oracle, concepts_of(~erasable)) if known is None else known
     if kind == "cxp" and flip:
         nearest = flip

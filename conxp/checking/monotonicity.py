@@ -9,19 +9,18 @@ from typing import Literal
 
 import numpy as np
 
-from conxp.deciders.dispatch import closed_form_of, explain_rows
+from conxp.deciders import explain_all
 from conxp.encodings.inequalities import leads, violation
 from conxp.engine.lockstep import Meter
 from conxp.engine.masks import all_masks
-from conxp.engine.oracle import Oracle, Oracles, by_family, require_one_each
-from conxp.engine.plan import MAX_TABLE, Clock, Plan
+from conxp.engine.oracle import MAX_TABLE, Linear, Oracle, by_family, require_one_each
+from conxp.engine.plan import Clock
 from conxp.engine.results import PROVED, Result
 from conxp.errors import require_count
 
 Conclusion = Literal["violated", "monotone", "no violation found", "not checked"]
 STARTS = 4
 """Known CXps to which each other concept is added in turn."""
-SHORTEST_CXPS = Plan(limit=2 * STARTS)
 CHAIN_MASKS = 4096
 
 
@@ -69,8 +68,8 @@ def monotonicity(
     starts: dict[int, Result] = dict(enumerate(results or ()))
     for family, rows, positions in groups:
         # True CXps only just flip, so they are the easiest to undo.
-        if (closed_form := closed_form_of(family)) is not None:
-            listed = explain_rows(closed_form, rows, [None] * len(rows), SHORTEST_CXPS, Clock(), "auto")
+        if family.linear is not None:
+            listed = explain_all([Oracle(family, row) for row in rows.tolist()], limit=2 * STARTS)
             starts.update(zip(positions.tolist(), listed, strict=True))
     jobs: dict[int, tuple[Meter, int]] = {}
     clock, rng = Clock(time_limit), np.random.default_rng(seed)
@@ -131,7 +130,7 @@ def _along(meter: Meter, row: int, chains: np.ndarray) -> tuple[np.ndarray, np.n
 def _look_closely(meter: Meter, row: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray, bool]:
     """Violations as two arrays of masks, and whether finding none is a proof."""
     family, n = meter.oracles, meter.oracles.n
-    if closed_form_of(family) is not None and (answer := _by_solver(meter, row)) is not None:
+    if family.linear is not None and (answer := _by_solver(family.linear, meter, row)) is not None:
         return *answer, True
     if n <= MAX_TABLE:
         masks, kept = all_masks(n), meter.kept(row, all_masks(n))
@@ -146,13 +145,11 @@ def _look_closely(meter: Meter, row: int, rng: np.random.Generator) -> tuple[np.
     return *_along(meter, row, places.argsort(1).argsort(1)[:, None] >= np.arange(n + 1)[:, None]), False
 
 
-def _by_solver(meter: Meter, row: int) -> tuple[np.ndarray, np.ndarray] | None:
+def _by_solver(linear: Linear, meter: Meter, row: int) -> tuple[np.ndarray, np.ndarray] | None:
     """None if time ran out, or if the head does not confirm a pair that hangs on the last digit."""
-    family: Oracles = meter.oracles
-    closed_form, n = closed_form_of(family), family.n
-    assert closed_form is not None
+    n = meter.oracles.n
     meter.clock.check()
-    kept, nothing = leads(closed_form, row, closed_form.linear.predictions[row]), np.zeros((0, n), bool)
+    kept, nothing = leads(linear, row, linear.predictions[row]), np.zeros((0, n), bool)
     if all((weights <= 0).all() for weights, _ in kept.rows()):  # no erasure helps against a live rival
         return nothing, nothing
     from conxp.encodings import cpsat

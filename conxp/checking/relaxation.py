@@ -7,10 +7,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from conxp.deciders import is_explanation
-from conxp.engine.general import Engine
+from conxp.deciders import decider_of
 from conxp.engine.oracle import Oracles
-from conxp.engine.plan import Clock, Plan
+from conxp.engine.plan import Plan
 from conxp.engine.results import Kind
 
 EXPLANATIONS, IMAGES, STEPS = 50, 5, 10
@@ -75,17 +74,17 @@ def _images(
     """
     if not len(sets):
         return
+    everyone, decider = np.arange(len(oracles)), decider_of(oracles, Plan(assume_monotone=assume_monotone))
     if not assume_monotone:
         yield from (
-            rng.permutation(np.flatnonzero(of)).tolist() for of in is_explanation(oracles, sets, kind).T
+            rng.permutation(np.flatnonzero(of)).tolist() for of in decider.judge(everyone, kind, sets).T
         )
         return
-    everyone, engine = np.arange(len(oracles)), Engine(oracles, Plan(assume_monotone=True), Clock())
     weak = oracles.kept_grid(everyone, sets) if kind == "axp" else ~oracles.kept_grid(everyone, ~sets)
     for members, passed in zip(sets, weak.T, strict=True):
         order, size = rng.permutation(np.flatnonzero(passed)), IMAGES_AT_ONCE
         found: list[int] = []
         while len(order) and len(found) < wanted:
             rows, order, size = order[:size], order[size:], 2 * size
-            found += rows[engine.judge(rows, kind, members[None])[:, 0] > 0].tolist()
+            found += rows[decider.judge(rows, kind, members[None])[:, 0] > 0].tolist()
         yield found

@@ -2,44 +2,46 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Literal
 
-from conxp.deciders.dispatch import (
-    EngineChoice,
-    adopted,
-    check_fit,
-    decider_of,
-    engine_choice,
-    explain_rows,
-    general_engine,
-    plan_of,
-    require_same_concepts,
-    saturate_groups,
-)
-from conxp.deciders.earlier import (
-    any_assumed,
-    believed,
-    check_results,
-    check_resumable,
-    lacks_witnesses,
-    stamped,
-)
-from conxp.deciders.remote import explain_remotely
+from conxp import cluster
+from conxp.deciders.decider import shortest_first
+from conxp.deciders.dispatch import advance, believed, decider_of
+from conxp.deciders.remote import advance_remotely
+from conxp.deciders.resuming import adopted, any_assumed, check_results, stamped
 from conxp.engine import saturation
 from conxp.engine.findings import Event
-from conxp.engine.lockstep import Meter
-from conxp.engine.oracle import Oracle, by_family
-from conxp.engine.plan import DEFAULT_LIMIT, Aim, Clock, Method, OutOfTime, Plan, Strategy
-from conxp.engine.results import Explanation, Result
-from conxp.engine.table import Table
+from conxp.engine.oracle import Groups, Oracle, by_family, require_one_each
+from conxp.engine.plan import DEFAULT_LIMIT, Clock, EngineChoice, Method, OutOfTime, Plan, Priority, Strategy
+from conxp.engine.results import Result
 from conxp.errors import ConxpError
 
 
-def explain(oracle: Oracle, *args: Any, resume: Result | None = None, **options: Any) -> Result:
+def explain(
+    oracle: Oracle,
+    method: Method = "xpenum",
+    limit: int | Literal["auto"] | None = "auto",
+    time_limit: float | None = None,
+    assume_monotone: bool = False,
+    seed: int = 0,
+    *,
+    engine: EngineChoice = "auto",
+    depth: int = 2,
+    strategy: Strategy | None = None,
+    aim: Priority = "both",
+    weights: Any = None,
+    effort: int = 1,
+    table: bool = True,
+    resume: Result | None = None,
+    client: Any = None,
+) -> Result:
     """One oracle's explanations. The options are those of `explain_all`."""
-    return explain_all([oracle], *args, resume=None if resume is None else [resume], **options)[0]
+    return explain_all(
+        [oracle], method, limit, time_limit, assume_monotone, seed, engine=engine, depth=depth,
+        strategy=strategy, aim=aim, weights=weights, effort=effort, table=table, client=client,
+        resume=None if resume is None else [resume],
+    )[0]  # fmt: skip
 
 
 def explain_all(
@@ -53,7 +55,7 @@ def explain_all(
     engine: EngineChoice = "auto",
     depth: int = 2,
     strategy: Strategy | None = None,
-    aim: Aim = "both",
+    aim: Priority = "both",
     weights: Any = None,
     effort: int = 1,
     table: bool = True,
@@ -79,29 +81,19 @@ def explain_all(
     clock = Clock(time_limit)
     if limit == "auto":
         limit = None if method == "naive" else DEFAULT_LIMIT
-    plan = plan_of(
-        strategy, weights, method=method, limit=limit, depth=depth, aim=aim, assume_monotone=assume_monotone,
-        effort=effort, seed=seed,
-    )  # fmt: skip
-    engine = engine_choice(engine, strategy, plan)
+    plan = Plan(method, limit, assume_monotone, seed, engine, depth, strategy, aim, weights, effort, table)
     groups = by_family(oracles)
     if method == "xpsatenum":
-        require_same_concepts(groups)
+        _require_same_concepts(groups)
+    earlier: Sequence[Result | None] = [None] * sum(len(rows) for _, rows, _ in groups)
     if resume is not None:
-        check_resumable(groups, resume, plan)
-        resume = adopted(groups, resume, plan, table)
-        table = table or lacks_witnesses(resume)
-    if client is not None and groups:
-        return stamped(groups, explain_remotely(client, groups, resume, plan, clock, engine, table))
-    results: dict[int, Result] = {}
-    for family, rows, positions in groups:
-        earlier = [None if resume is None else resume[position] for position in positions]
-        found = explain_rows(decider_of(family, plan, table), rows, earlier, plan, clock, engine)
-        results.update(zip(positions.tolist(), found, strict=True))
-    ordered = [results[position] for position in range(len(results))]
-    if method == "xpsatenum" and ordered and not clock.stopped:
-        ordered = saturate_groups(groups, ordered, plan, clock, engine, table)
-    return stamped(groups, ordered)
+        earlier, plan = adopted(groups, resume, plan)
+    with cluster.using(client if groups else None) as connected:
+        step = advance if connected is None else advance_remotely
+        results = step(groups, earlier, plan, clock)
+        if method == "xpsatenum" and not clock.stopped:
+            results = _saturated(step, groups, results, results, plan, clock)
+    return stamped(groups, results)
 
 
 def iter_explanations(
@@ -112,7 +104,7 @@ def iter_explanations(
     seed: int = 0,
     engine: EngineChoice = "auto",
     strategy: Strategy | None = None,
-    aim: Aim = "both",
+    aim: Priority = "both",
     weights: Any = None,
     effort: int = 1,
     table: bool = True,
@@ -124,50 +116,20 @@ def iter_explanations(
     `TimeoutError` if the time limit comes first.
     """
     clock = Clock(time_limit)
-    plan = plan_of(
-        strategy, weights, limit=None, aim=aim, assume_monotone=assume_monotone, effort=effort, seed=seed
-    )
-    engine, groups = engine_choice(engine, strategy, plan), by_family([oracle])
-    ((family, rows, _),) = groups
+    plan = Plan("xpenum", None, assume_monotone, seed, engine, 0, strategy, aim, weights, effort, table)
+    groups, given = by_family([oracle]), resume
     if resume is not None:
-        check_resumable(groups, [resume], plan)
-        given, (resume,) = {*resume.axps, *resume.cxps}, adopted(groups, [resume], plan, table)
-        table = table or lacks_witnesses([resume])
-    decider = decider_of(family, plan, table)
-    check_fit(decider, plan, engine)
-    if resume is not None:
-        resume = believed(resume, decider, plan)
-        yield from (Event(old, retracted=True) for old in _in_order(given - {*resume.axps, *resume.cxps}))
-        yield from map(Event, _in_order({*resume.axps, *resume.cxps} - given))
+        (resume,), plan = adopted(groups, [resume], plan)
+    decider = decider_of(oracle.family, plan, clock)
+    if given is not None and resume is not None:
+        resume = believed(resume, decider)
+        old, new = {*given.axps, *given.cxps}, {*resume.axps, *resume.cxps}
+        yield from (Event(each, retracted=True) for each in sorted(old - new, key=shortest_first))
+        yield from map(Event, sorted(new - old, key=shortest_first))
     try:
-        if engine == "solver" or not decider.is_monotone:
-            if isinstance(decider, Table):
-                decider.fill(rows, Meter(decider.source, clock))
-            yield from general_engine(decider, plan, clock).events(oracle.row, resume)
-            return
-        told = {*resume.axps, *resume.cxps} if resume else set()
-        result, limit = None, 16
-        while result is None or result.stopped == "limit":
-            (result,) = explain_rows(decider, rows, [None], replace(plan, limit=limit), clock, engine)
-            if clock.stopped == "interrupt":
-                raise KeyboardInterrupt
-            for explanation in _in_order({*result.axps, *result.cxps} - told):
-                clock.check()
-                told.add(explanation)
-                yield Event(explanation)
-            limit *= 2
-        if result.stopped == "size":
-            raise ConxpError(f"There are more than {result.count:,} explanations, too many to list.")
-        if result.stopped:
-            raise OutOfTime
+        yield from decider.events(oracle.row, resume)
     except OutOfTime:
         raise TimeoutError(f"The time limit of {time_limit} s ended the enumeration.") from None
-
-
-def _in_order(explanations: set[Explanation]) -> list[Explanation]:
-    return sorted(
-        explanations, key=lambda explanation: (len(explanation), explanation.kind, explanation.concepts)
-    )
 
 
 def saturate(
@@ -186,16 +148,34 @@ def saturate(
     By default, monotonicity is assumed if any of the results holds an `assumed` explanation.
     """
     clock, groups = Clock(time_limit), by_family(oracles)
-    check_results(groups, results)
-    require_same_concepts(groups)
-    if assume_monotone is False and any_assumed(results):
-        # They become mere candidates, to be checked like any other image's.
-        pool = saturation.pool_of(results)
-        results = [Result.empty(result.axps.n, "limit", result.engine) for result in results]
-    else:
-        pool = None
-    assumed = any_assumed(results) if assume_monotone is None else assume_monotone
-    plan = Plan(assume_monotone=assumed, effort=effort, seed=seed)
-    engine, results = engine_choice(engine, None, plan), adopted(groups, results, plan, table)
-    table = table or lacks_witnesses(results)
-    return results and stamped(groups, saturate_groups(groups, results, plan, clock, engine, table, pool))
+    require_one_each(groups, results)
+    _require_same_concepts(groups)
+    assumed, own = any_assumed(results), results
+    if assumed and assume_monotone is False:  # they become mere candidates, like any other image's
+        check_results(groups, results)
+        assumed, own = False, [Result.empty(result.axps.n, "limit", result.engine) for result in results]
+    plan = Plan(
+        assume_monotone=assume_monotone or assumed, seed=seed, engine=engine, effort=effort, table=table
+    )
+    kept, plan = adopted(groups, own, plan)
+    return stamped(
+        groups, _saturated(advance, groups, kept, kept if own is results else results, plan, clock)
+    )
+
+
+def _saturated(
+    step: Callable[..., list[Result]],
+    groups: Groups,
+    results: Sequence[Result],
+    lenders: Sequence[Result],
+    plan: Plan,
+    clock: Clock,
+) -> list[Result]:
+    with clock:
+        return step(groups, results, plan, clock, saturation.shared_sets(lenders, clock)) if results else []
+    return [result.cut_short(clock.stopped) for result in results]
+
+
+def _require_same_concepts(groups: Groups) -> None:
+    if len({family.n for family, _, _ in groups}) > 1:
+        raise ConxpError("Saturation needs the same concepts for every oracle, but their numbers differ.")

@@ -4,14 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 import numpy as np
 
-from conxp.engine.results import Kind
-
-if TYPE_CHECKING:
-    from conxp.deciders.closed_form.family import ClosedForm
+from conxp.engine.oracle import Linear
 
 COST_DIGITS = 40
 
@@ -44,15 +40,6 @@ class Condition:
         return list(zip(self.weights[matters], self.needs[matters].tolist(), strict=True))
 
 
-def weak_explanation(closed_form: ClosedForm, row: int, kind: Kind) -> Condition:
-    """x contains an explanation of this kind, in the very integers that the enumerator uses."""
-    from conxp.deciders.closed_form.harm import harm_of
-
-    harm = harm_of(closed_form.linear, row)
-    needs = harm.needs if kind == "axp" else harm.margins
-    return Condition(np.minimum(harm.weights, needs[:, None]), needs, every=kind == "axp")
-
-
 def explanation_with(weak: Condition, include: np.ndarray, exclude: np.ndarray) -> list[Condition]:
     """x is a weak explanation that cannot spare any of `include`. So the cheapest such x is minimal."""
     return [weak, fixed(include, exclude), *(~weak.without(j) for j in np.flatnonzero(include).tolist())]
@@ -62,14 +49,14 @@ def fixed(on: np.ndarray, off: np.ndarray) -> Condition:
     return Condition((on.astype(np.int64) - off)[None], np.array([on.sum()]), every=True)
 
 
-def leads(closed_form: ClosedForm, row: int, leader: int, rounding: np.ndarray | None = None) -> Condition:
+def leads(linear: Linear, row: int, leader: int, rounding: np.ndarray | None = None) -> Condition:
     """With exactly x erased, this class is above every other.
 
-    A lead counts as none within the two classes' `rounding`, which the closed form's margins already lack.
+    A lead counts as none within the two classes' `rounding`, which the margins already lack.
     """
-    own, drops = closed_form.linear.predictions[row], closed_form.drops(row)
+    own, drops = linear.predictions[row], linear.drops(row)
     rounding = np.zeros(len(drops)) if rounding is None else rounding
-    margins = closed_form.linear.margins[row] + rounding + rounding[own]
+    margins = linear.margins[row] + rounding + rounding[own]
     margins[own] = 0
     gains = np.delete(drops[leader] - drops, leader, axis=0)
     deficits = np.delete(margins[leader] - margins + rounding[leader] + rounding, leader)

@@ -32,7 +32,7 @@ class Checks:
         self.n, self.plan, self.found = oracles.n, plan, found
         self.everything = (1 << self.n) - 1
         self.code = ASSUMED if plan.assume_monotone else PROVED
-        self.steered = oracles.graded and plan.strategy != "paper" and self.n <= MOST_STEERED
+        self.steered = oracles.graded and plan.seeds != "paper" and self.n <= MOST_STEERED
         self.slopes: Slopes | None = None
         self.answers: dict[int, bool] = {}
         self.bits = _single_bits(self.n)
@@ -73,7 +73,7 @@ class Checks:
     def ranked(self, kind: Kind, concepts: int) -> tuple[list[int], int]:
         """These concepts as single bits, most important first, and how many to try dropping at once."""
         chosen = masks.to_mask(concepts, self.n).nonzero()[0]
-        if self.plan.strategy == "paper":
+        if self.plan.seeds == "paper":
             return self.bits[chosen[::-1]].tolist(), 0
         if self.slopes is None:  # what the last explanations needed, the next will probably need too
             scores = self.lately[kind][chosen]

@@ -35,6 +35,11 @@ def from_ints(sets: Iterable[int], n: int) -> np.ndarray:
     return np.frombuffer(joined, np.uint64).reshape(-1, width // 8)
 
 
+def to_masks(sets: Iterable[int], n: int) -> np.ndarray:
+    """Ints to bool[m, n]."""
+    return unpack(from_ints(sets, n), n)
+
+
 def to_ints(bits: np.ndarray) -> list[int]:
     """uint64[m, words] to ints."""
     return [int.from_bytes(row.tobytes(), "little") for row in bits]

@@ -6,7 +6,7 @@ from abc import abstractmethod
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -14,8 +14,23 @@ from conxp.engine.results import Result
 from conxp.errors import ConxpError, require_count
 
 MAX_CONCEPTS = 20_000
+MAX_TABLE = 16
+"""Up to this many concepts, trying every mask is the default."""
 FREE_REPEATS = 1024
 """A predicate is asked so many masks again, and after that one in 64, to see that it is not random."""
+
+
+class Linear(NamedTuple):
+    """Erasing concept j lowers image i's logit k by `amounts[i, j] * effects[k, j]`."""
+
+    margins: np.ndarray
+    amounts: np.ndarray
+    effects: np.ndarray
+    predictions: np.ndarray
+
+    def drops(self, row: int) -> np.ndarray:
+        """w[class, concept]: by how much erasing the concept lowers the margin over that class."""
+        return (self.effects[self.predictions[row]] - self.effects) * self.amounts[row]
 
 
 class Oracles(Sequence["Oracle"]):
@@ -34,6 +49,11 @@ class Oracles(Sequence["Oracle"]):
     """How many rows to give `kept_grid` at once, where they share each mask's work."""
     tables: dict[int, np.ndarray] | None = None
     """Where the rows' tables of all masks are kept between calls, if their answers cannot change."""
+
+    @cached_property
+    def linear(self) -> Linear | None:
+        """Where the margins are known to be linear in the mask."""
+        return None
 
     @cached_property
     def identities(self) -> np.ndarray:
@@ -192,6 +212,11 @@ def by_family(oracles: Iterable[Oracle]) -> Groups:
         rows.append(oracle.row)
         positions.append(position)
     return [(family, np.array(rows), np.array(positions)) for family, rows, positions in members.values()]
+
+
+def family_of(oracle: Oracle) -> Oracles:
+    ((family, _, _),) = by_family([oracle])
+    return family
 
 
 def require_one_each(groups: Groups, results: Sequence[Result]) -> None:

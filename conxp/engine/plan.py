@@ -8,51 +8,71 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from numbers import Real
-from typing import Literal, get_args
+from typing import Any, Literal, get_args
 
 import numpy as np
 
+from conxp.engine.oracle import to_numpy
 from conxp.engine.results import Result, Stop
 from conxp.errors import ConxpError, require_choice, require_count
 
 Method = Literal["xpenum", "naive", "xpsatenum"]
 Strategy = Literal["maximal", "minimal", "minimum", "paper"]
-Aim = Literal["both", "axp", "cxp"]
+Priority = Literal["both", "axp", "cxp"]
+EngineChoice = Literal["auto", "solver", "closed-form"]
 
 METHODS: tuple[Method, ...] = get_args(Method)
+ENGINES: tuple[EngineChoice, ...] = get_args(EngineChoice)
 DEFAULT_LIMIT = 250
-MAX_TABLE = 16
-"""Up to this many concepts, trying every mask is the default."""
 
 
 @dataclass(frozen=True)
 class Plan:
-    """The options of `explain_all` that the enumerators read, checked once."""
+    """The options of `explain_all`, checked once."""
 
     method: Method = "xpenum"
     limit: int | None = DEFAULT_LIMIT
-    depth: int = 2
-    strategy: Strategy = "maximal"
-    aim: Aim = "both"
-    weights: np.ndarray | None = None
     assume_monotone: bool = False
-    effort: int = 1
     seed: int = 0
+    engine: EngineChoice = "auto"
+    depth: int = 2
+    strategy: Strategy | None = None
+    aim: Priority = "both"
+    weights: Any = None
+    effort: int = 1
+    table: bool = True
 
     def __post_init__(self) -> None:
         require_choice("method", self.method, METHODS)
-        require_choice("strategy", self.strategy, get_args(Strategy))
-        require_choice("aim", self.aim, get_args(Aim))
+        require_choice("engine", self.engine, ENGINES)
+        require_choice("strategy", self.seeds, get_args(Strategy))
+        require_choice("aim", self.aim, get_args(Priority))
         if self.limit is not None:
             require_count("limit", self.limit, 0)
         require_count("depth", self.depth, 0)
         require_count("effort", self.effort)
         require_count("seed", self.seed, 0)
         if self.weights is not None:
-            if self.strategy != "minimum":
+            object.__setattr__(self, "weights", to_numpy(self.weights).astype(float))
+            if self.seeds != "minimum":
                 raise ConxpError("Concept weights need strategy='minimum'.")
             if self.weights.ndim != 1 or not (np.isfinite(self.weights) & (self.weights > 0)).all():
                 raise ConxpError("weights must hold one positive, finite number per concept.")
+        if self.engine == "closed-form" and self.solver:
+            raise ConxpError(
+                "The closed form takes no strategy, weights or assume_monotone: use engine='solver'."
+            )
+
+    @property
+    def seeds(self) -> Strategy:
+        return self.strategy or ("maximal" if self.weights is None else "minimum")
+
+    @property
+    def solver(self) -> bool:
+        """The general engine must do the listing, even where a closed form or a table could."""
+        return (
+            bool(self.engine == "solver" or self.strategy or self.assume_monotone) or self.weights is not None
+        )
 
     def axp_quota(self, limit: int) -> int:
         """The AXps' part of a limit, while both kinds last."""

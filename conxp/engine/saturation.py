@@ -14,20 +14,20 @@ from conxp.engine.results import KINDS, Kind, Result
 from conxp.engine.shrink import shrink_block
 from conxp.engine.tested import SearchingChecks
 
-Pool = Mapping[Kind, np.ndarray]
+SharedSets = Mapping[Kind, np.ndarray]
+"""The distinct explanations of each kind that any image has, as rows of bits."""
 
 
-def pool_of(results: Sequence[Result], clock: Clock | None = None) -> Pool:
-    """The distinct explanations of each kind, as rows of bits."""
-    pool = {}
+def shared_sets(results: Sequence[Result], clock: Clock) -> SharedSets:
+    shared = {}
     for kind in KINDS:
         distinct: dict[bytes, None] = {}
         for result in results:
-            (clock or Clock()).check()
+            clock.check()
             bits = np.ascontiguousarray(result.of(kind).bits)
             distinct.update(dict.fromkeys(bits.view(f"V{8 * bits.shape[1]}").ravel().tolist()))
-        pool[kind] = np.frombuffer(b"".join(distinct), np.uint64).reshape(-1, bits.shape[1])
-    return pool
+        shared[kind] = np.frombuffer(b"".join(distinct), np.uint64).reshape(-1, bits.shape[1])
+    return shared
 
 
 def _blocks(bits: np.ndarray, n: int, block: int) -> Iterator[np.ndarray]:
@@ -35,24 +35,24 @@ def _blocks(bits: np.ndarray, n: int, block: int) -> Iterator[np.ndarray]:
         yield masks.unpack(bits[start : start + block], n)
 
 
-def saturate(checks: Checks, pool: Pool, clock: Clock, block: int) -> Task[None]:
+def saturate(checks: Checks, shared: SharedSets, clock: Clock, block: int) -> Task[None]:
     found = checks.found
     if not (yield from checks.prepare()):
         return
     if not isinstance(checks, SearchingChecks):
         for kind in KINDS:
-            for sets in _blocks(pool[kind], checks.n, block):
+            for sets in _blocks(shared[kind], checks.n, block):
                 bits = masks.pack((yield from shrink_block(kind, sets)))
                 for members in masks.to_ints(bits[masks.distinct_in_order(bits)]):
                     found.add(kind, members, checks.code)
         return
 
-    for sets in _blocks(pool["cxp"], checks.n, block):
+    for sets in _blocks(shared["cxp"], checks.n, block):
         for flip in masks.to_ints(masks.pack((yield from shrink_block("cxp", sets)))):
             clock.check()
             found.observe(flip)
             yield from checks.add_cxp(flip)
-    for sets in _blocks(pool["axp"], checks.n, block):
+    for sets in _blocks(shared["axp"], checks.n, block):
         safe = yield from lockstep.kept(sets)
         for seed, passed in zip(masks.to_ints(masks.pack(sets)), safe.tolist(), strict=True):
             clock.check()

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 from conxp.engine.checks import Checks
 from conxp.engine.findings import Findings
 from conxp.engine.lockstep import Task
@@ -18,19 +20,22 @@ PATIENCE = {"maximal": 64, "minimal": 1000, "minimum": 1000, "paper": 0}
 class Map:
     """Seeds that follow the findings. Clauses cannot be removed, so a retracted AXp means a new solver."""
 
-    def __init__(self, found: Findings, plan: Plan, clock: Clock) -> None:
-        self.found, self.plan, self.clock = found, plan, clock
+    def __init__(
+        self, found: Findings, plan: Plan, clock: Clock, fixed: Sequence[tuple[Kind, int]] = ()
+    ) -> None:
+        """`fixed` are further sets that seeds must respect, as though they were explanations."""
+        self.found, self.plan, self.clock, self.fixed = found, plan, clock, fixed
         self.rebuild()
 
     def rebuild(self) -> None:
         n = self.found.n
-        minimum = self.plan.strategy == "minimum"
+        minimum = self.plan.seeds == "minimum"
         self.seeds = (
             MinimumSeeds(n, self.clock, self.plan.weights) if minimum else MinimalSeeds(n, self.clock)
         )
-        for kind in OTHER:
-            for members in self.found.of(kind):
-                self.seeds.add(kind, members)
+        known = [(kind, members) for kind in OTHER for members in self.found.of(kind)]
+        for kind, members in [*known, *self.fixed]:
+            self.seeds.add(kind, members)
         self.read = len(self.found.log)
 
     def get(self, candidate: Kind) -> int | None:
@@ -49,15 +54,15 @@ def xpenum(checks: Checks, clock: Clock) -> Task[Stop | None]:
     if not (yield from checks.prepare()):
         return None
     unexplored, misses = Map(found, plan, clock), 0
-    paper = plan.strategy == "paper"
+    paper = plan.seeds == "paper"
     while True:
         yield from checks.settle()
         wanted: Kind = "axp" if len(found.axps) <= len(found.cxps) or paper else "cxp"
         if plan.aim != "both":
             wanted = plan.aim
         # A maximal seed for one kind is a minimal candidate for the other.
-        candidate = OTHER[wanted] if plan.strategy == "maximal" else wanted
-        if plan.strategy == "maximal" and not found.log:
+        candidate = OTHER[wanted] if plan.seeds == "maximal" else wanted
+        if plan.seeds == "maximal" and not found.log:
             candidate = "axp"  # the empty seed, which settles at once an image that no erasure changes
         seed = unexplored.get(candidate)
         if seed is None:
@@ -77,6 +82,6 @@ def _has_enough(found: Findings, plan: Plan, misses: int) -> bool:
     axps, cxps = len(found.axps), len(found.cxps)
     if plan.limit is None or axps + cxps < plan.limit:
         return False
-    quota, patience = plan.axp_quota(plan.limit), PATIENCE[plan.strategy]
+    quota, patience = plan.axp_quota(plan.limit), PATIENCE[plan.seeds]
     filled = axps >= quota and cxps >= plan.limit - quota
     return filled or misses >= patience or axps + cxps >= 4 * (plan.limit + patience)

@@ -6,20 +6,16 @@ import copy
 import time
 from collections.abc import Callable
 from functools import cached_property, partial
-from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from conxp.engine.oracle import Oracles, as_masks, to_numpy
+from conxp.engine.oracle import Linear, Oracles, as_masks, to_numpy
 from conxp.errors import ConxpError
 from conxp.oracles.devices import one_thread
 from conxp.oracles.erasers import AffineEraser, DirectionEraser, Eraser
 from conxp.oracles.logits import Head, as_affine, in_float64
-
-if TYPE_CHECKING:
-    from conxp.deciders.closed_form.family import ClosedForm
 
 FAR = 1e30
 """The margin of a class over itself, or over a rival whose logit is minus infinity."""
@@ -127,19 +123,16 @@ class HeadOracles(Oracles):
         return [np.ascontiguousarray(to_numpy(term)) for term in terms]
 
     @cached_property
-    def closed_form(self) -> ClosedForm | None:
-        """The exact monotone question, if the head is linear and the eraser affine in the mask."""
+    def linear(self) -> Linear | None:
         if not (self.on_logits and self.affine_in_mask):
             return None
-        from conxp.deciders.closed_form.family import ClosedForm
-
-        margins = self._margins(self.start, np.arange(len(self)))
-        arrays = [np.ascontiguousarray(to_numpy(array)) for array in (margins, self.amounts, self.targets.T)]
-        return ClosedForm(arrays[0], arrays[1], arrays[2], self.predictions)
+        tensors = self._margins(self.start, np.arange(len(self))), self.amounts, self.targets.T
+        margins, amounts, effects = (np.ascontiguousarray(to_numpy(tensor)) for tensor in tensors)
+        return Linear(margins, amounts, effects, self.predictions)
 
     def take(self, rows: np.ndarray) -> HeadOracles:
         part = copy.copy(self)
-        for derived in ("closed_form", "_sparse_terms"):
+        for derived in ("linear", "_sparse_terms"):
             vars(part).pop(derived, None)
         for name in ("embeddings", "rounding", *(("amounts", "start") if self.directional else ())):
             setattr(part, name, getattr(self, name)[self._tensor(rows)])

@@ -19,7 +19,7 @@ from conxp.files import user_path
 from conxp.queries.costs import Weights, read_weights
 
 if TYPE_CHECKING:
-    from conxp.queries.best import Best
+    from conxp.deciders.cheapest import Best
     from conxp.runs.run import Run
 
 

@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import Any
 
-from conxp.deciders.dispatch import closed_form_of
-from conxp.encodings.inequalities import explanation_with, weak_explanation
-from conxp.engine.oracle import Oracle, as_members, concepts_of
+from conxp.deciders import decider_of
+from conxp.deciders.cheapest import Wanted
+from conxp.encodings.inequalities import explanation_with
+from conxp.engine.oracle import Oracle, as_members, concepts_of, family_of
 from conxp.engine.results import KINDS, Kind
 from conxp.errors import ConxpError, require_choice
-from conxp.queries.arguments import as_constraints, as_costs, family_of
 
 
 def to_smtlib(oracle: Oracle, kept: Iterable[int] = ()) -> str:
@@ -34,8 +34,7 @@ def to_wcnf(
     from conxp.encodings.wcnf import wcnf
 
     require_choice("kind", kind, KINDS)
-    if (closed_form := closed_form_of(family_of(oracle))) is None:
+    if (weak := decider_of(family_of(oracle)).inequalities(oracle.row, kind)) is None:
         raise ConxpError("WCNF needs a linear head, with Ortho or SpLiCE. For a ReLU head, use SMT-LIB.")
-    weak = weak_explanation(closed_form, oracle.row, kind)
-    conditions = explanation_with(weak, *as_constraints(include, exclude, oracle.n))
-    return wcnf(conditions, as_costs(weights, oracle.n)).to_dimacs() + "\n"
+    wanted = Wanted.of(oracle.n, weights, include, exclude)
+    return wcnf(explanation_with(weak, wanted.include, wanted.exclude), wanted.costs).to_dimacs() + "\n"

@@ -13,10 +13,9 @@ import numpy as np
 
 from conxp.engine.lockstep import Meter
 from conxp.engine.masks import subsets
-from conxp.engine.oracle import Oracle, as_members, concepts_of
+from conxp.engine.oracle import Oracle, as_members, concepts_of, family_of
 from conxp.engine.plan import Clock
 from conxp.errors import ConxpError, require_count
-from conxp.queries.arguments import family_of
 
 SAMPLES = 8192
 MOST_CELLS = 1 << 27

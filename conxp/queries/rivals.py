@@ -8,14 +8,13 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from conxp.deciders.cheapest import Best, Wanted
 from conxp.encodings.inequalities import fixed, leads
 from conxp.engine.lockstep import Meter
-from conxp.engine.oracle import Oracle, to_numpy
+from conxp.engine.oracle import Oracle, family_of, to_numpy
 from conxp.engine.plan import Clock
 from conxp.engine.small_sets import Score, beam, cheapest_by_size
 from conxp.errors import ConxpError, require_count
-from conxp.queries.arguments import as_constraints, as_costs, family_of
-from conxp.queries.best import Best
 
 if TYPE_CHECKING:
     from conxp.oracles.heads import HeadOracles
@@ -66,22 +65,22 @@ def counterfactual(
 ) -> Best:
     """The erasure of least size or weight after which `target` is strictly above every other class."""
     family, row, clock = _with_classes(oracle, target, "target"), oracle.row, Clock(time_limit)
-    (on, off), costs = as_constraints(include, exclude, family.n), as_costs(weights, family.n)
-    rounding = to_numpy(family.rounding[row])
+    wanted = Wanted.of(family.n, weights, include, exclude)
+    on, off, costs, rounding = wanted.include, wanted.exclude, wanted.costs, to_numpy(family.rounding[row])
 
     def lead(erased: np.ndarray) -> np.ndarray:
         logits = meter.ask_row(family.logits, row, ~erased)
         return logits[:, target] - rounding[target] - np.delete(logits + rounding, target, axis=1).max(1)
 
     best, bound, meter = None, 0.0, Meter(family, clock)
-    if family.closed_form is None:
+    if family.linear is None:
         with clock:
             best = _beam_search(lead, on, ~on & ~off, costs)
         best, bound = cheapest_by_size(lambda erased: lead(erased) > 0, on, ~on & ~off, costs, best, clock)
         return Best.of("counterfactual", best, costs, bound)
     from conxp.encodings import cpsat
 
-    conditions, clock = [leads(family.closed_form, row, target, rounding), fixed(on, off)], Clock(time_limit)
+    conditions, clock = [leads(family.linear, row, target, rounding), fixed(on, off)], Clock(time_limit)
     meter = Meter(family, Clock())
     with clock:
         while True:
@@ -90,9 +89,7 @@ def counterfactual(
             if optimum.x is None or lead(optimum.x[None])[0] > 0:
                 best, bound = optimum.x, math.inf if optimum.finished else bound
                 break
-            conditions.append(
-                ~fixed(optimum.x, ~optimum.x)
-            )  # a lead in the last digit, which the head denies
+            conditions.append(~fixed(optimum.x, ~optimum.x))  # a lead in the last digit: the head denies it
     return Best.of("counterfactual", best, costs, bound)
 
 

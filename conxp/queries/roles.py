@@ -7,18 +7,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from conxp.deciders import explain
-from conxp.deciders.dispatch import closed_form_of
-from conxp.encodings.inequalities import Condition, weak_explanation
-from conxp.engine.oracle import Oracle, as_members, concepts_of
-from conxp.engine.plan import MAX_TABLE, Clock
-from conxp.engine.results import GUARANTEES, PROVED, TESTED, Explanation, Guarantee, Kind, Result
-from conxp.queries.arguments import family_of
-from conxp.queries.smallest import pruned, smallest
+from conxp.deciders import decider_of, explain
+from conxp.engine.oracle import MAX_TABLE, Oracle, as_members, concepts_of, family_of
+from conxp.engine.plan import Clock, Plan
+from conxp.engine.results import GUARANTEES, PROVED, TESTED, Explanation, Guarantee, Result
 
 FIRST_LOOK = 250
-FILLS = (32, 256, 2048)
-FILL_CELLS = 1 << 22
 MOST_LISTED = {"closed-form": 200_000, "solver": 2_000}
 
 
@@ -75,12 +69,13 @@ def relevance(
                 for concept in open_:
                     if concept not in witnesses and concept not in irrelevant:
                         clock.check()
-                        witness, sure = _witness(oracle, concept, min(turn, clock.remaining))
-                        if witness is not None:
-                            witnesses = dict.fromkeys(witness.concepts, witness) | witnesses
+                        decider = decider_of(oracle.family, Plan(), Clock(min(turn, clock.remaining)))
+                        cxp, sure = decider.cxp_with(oracle.row, concept)
+                        if cxp is not None:
+                            witnesses = dict.fromkeys(cxp, Explanation("cxp", cxp, "proved")) | witnesses
                         elif sure:
                             irrelevant.append(concept)
-                if closed_form_of(oracle.family) is None and turn == 1:
+                if turn == 1 and not decider_of(oracle.family).exact:
                     break  # a search that can only test would never end
     relevant = tuple(j for j in concepts_of(asked) if j in witnesses)
     return Roles(
@@ -92,57 +87,6 @@ def relevance(
     )
 
 
-def _witness(oracle: Oracle, concept: int, seconds: float) -> tuple[Explanation | None, bool]:
-    """A proved explanation that holds the concept, or else whether there is sure to be none."""
-    kind: Kind = "cxp"
-    if (closed_form := closed_form_of(oracle.family)) is None:
-        best = smallest(oracle, kind, seconds, include=[concept])
-        proved = best.concepts is not None and best.guarantee == "proved"
-        return Explanation(kind, best.concepts or (), "proved") if proved else None, best.status == "none"
-    weak = weak_explanation(closed_form, oracle.row, kind)
-    if not weak.weights[:, concept].any():
-        return None, True
-    clock = Clock(seconds)
-    if (members := _tipped_by(weak, concept, clock)) is None:
-        from conxp.encodings import cpsat
-
-        # One rival at a time leaves no disjunction, so the linear relaxation often settles it.
-        for rival in np.flatnonzero(weak.weights[:, concept])[:, None]:
-            reached = Condition(weak.weights[rival], weak.needs[rival], every=True)
-            optimum = cpsat.minimize([reached, ~weak.without(concept)], None, clock)
-            if (members := optimum.x) is not None or not optimum.finished:
-                break
-        if members is None:
-            return None, optimum.finished
-    return Explanation(kind, concepts_of(pruned(weak, members, np.ones(oracle.n))), "proved"), True
-
-
-def _tipped_by(weak: Condition, concept: int, clock: Clock) -> np.ndarray | None:
-    """A set that flips only with the concept: fill up to just short of the margins, and add it.
-
-    For a light concept that is a subset-sum problem, which many noisy greedy fills solve sooner than CP-SAT.
-    """
-    weights, rng = weak.weights.T.copy(), np.random.default_rng(0)
-    tips, rivals = weights[concept].copy(), np.flatnonzero(weights[concept])
-    weights[concept] = 0
-    most = max(1, FILL_CELLS // weights.size)
-    for fills in FILLS:
-        if not clock.remaining:
-            break
-        fills = min(fills, most)
-        keys = weights.T[rng.choice(rivals, fills)] * rng.lognormal(
-            0, rng.uniform(0, 2, (fills, 1)), (fills, len(weights))
-        )
-        room, members = np.tile(weak.needs, (fills, 1)), np.zeros(keys.shape, bool)
-        for others in np.argsort(-keys).T:
-            left = room - weights[others]
-            members[np.arange(fills), others] = fits = (left > 0).all(1)
-            room[fits] = left[fits]
-        if (tipped := (room > 0).all(1) & (room <= tips).any(1)).any():
-            return members[tipped.argmax()]  # the concept weighed nothing here, so it is among them
-    return None
-
-
 def attribution(
     source: Oracle | Result, time_limit: float | None = None, *, limit: int | None = None
 ) -> Attribution:
@@ -152,7 +96,7 @@ def attribution(
     else:
         family = family_of(source)
         if limit is None and family.n > MAX_TABLE:
-            limit = MOST_LISTED["solver" if closed_form_of(family) is None else "closed-form"]
+            limit = MOST_LISTED[decider_of(family).name]
         result = explain(source, limit=limit, time_limit=time_limit, aim="axp")
     axps = result.axps
     shares, weighted = np.zeros((2, axps.n))

@@ -12,7 +12,7 @@ from conxp.behaviors.cells import Behavior
 from conxp.concepts.ordering import familiarity, forward_selection
 from conxp.concepts.words import Concepts, concept_vectors, near_classes
 from conxp.deciders import explainable
-from conxp.engine.plan import MAX_TABLE
+from conxp.engine.oracle import MAX_TABLE
 from conxp.errors import ConxpError
 from conxp.models.clip import Clip
 from conxp.models.subject import Subject

@@ -6,8 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, fields, replace
 from typing import Any, Literal, NoReturn
 
-from conxp.deciders.dispatch import ENGINES
-from conxp.engine.plan import METHODS
+from conxp.engine.plan import ENGINES, METHODS
 from conxp.errors import ConxpError, require_choice, require_count, require_options
 from conxp.oracles.registry import AS_IN_PAPER, ERASERS, EraserKind, own_eraser
 

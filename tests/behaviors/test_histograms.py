@@ -12,7 +12,8 @@ from conxp.behaviors import histograms
 from conxp.behaviors.cells import behavior_of, select_behaviors
 from conxp.behaviors.coverage import after_erasing, top_findings
 from conxp.behaviors.histograms import histogram
-from conxp.engine.general import Engine
+from conxp.deciders.search import Search
+from conxp.deciders.table import Table
 from conxp.engine.plan import Clock, OutOfTime
 
 N, WORDS, CLASSES = 5, list("abcde"), ["ant", "bee", "cow"]
@@ -110,14 +111,14 @@ def test_a_search_ranks_as_the_closed_form_does(hidden, kind):
 @pytest.mark.parametrize(("stop", "reason"), [(OutOfTime, "time"), (KeyboardInterrupt, "interrupt")])
 def test_a_stopped_ranking_shows_only_what_was_checked_on_every_image(hidden, monkeypatch, stop, reason):
     plain, opaque, ranked = hidden
-    real, calls, clock = Engine.judge, count(), Clock()
+    real, calls, clock = Search.judge, count(), Clock()
 
     def stopping(*arguments):
         if next(calls) == 1:
             raise stop
         return real(*arguments)
 
-    monkeypatch.setattr(Engine, "judge", stopping)
+    monkeypatch.setattr(Search, "judge", stopping)
     (found,) = ranked(opaque, "cxp", clock=clock)
     assert found in ranked(plain, "cxp", top=1000) and clock.stopped == reason
     assert ranked(opaque, "cxp", clock=Clock(0)) == []
@@ -129,7 +130,7 @@ def test_ctrl_c_while_ranking_keeps_the_results(monkeypatch):
     def interrupted(*_):
         raise KeyboardInterrupt
 
-    monkeypatch.setattr(Engine, "judge", interrupted)
+    monkeypatch.setattr(Table, "judge", interrupted)
     with pytest.raises(KeyboardInterrupt) as stop:
         run.explain(run.behaviors[0])
     assert stop.value.run.behaviors[0].explained == run.behaviors[0].explained > 0

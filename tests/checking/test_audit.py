@@ -207,7 +207,7 @@ def test_verify_past_sixteen_concepts_without_a_closed_form(method):
 def test_verify_runs_without_the_enumerators_decision_code():
     code = """
 import sys
-for name in "enumeration", "oracles.closed_form", "engine.table", "engine.general", "encodings.bounds":
+for name in "deciders", "engine.xpenum", "encodings.bounds":
     sys.modules[f"conxp.{name}"] = None
 import conxp, numpy, torch
 from conxp.engine.results import Explanations, Result

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from truth import brute_force, every_mask, linear_families, linear_head, listed
 
 import conxp
-from conxp.deciders.closed_form.family import ClosedForm
+from conxp.deciders.closed_form.decider import ClosedForm
 from conxp.engine import masks
 from conxp.engine.results import PROVED
 
@@ -113,8 +113,8 @@ def test_a_tiny_margin_is_not_lost_to_rounding():
 def test_an_endless_enumeration_stops_with_both_kinds(monkeypatch):
     one_round = ClosedForm._round
 
-    def until_time_runs_out(self, rows, plan, limit, clock):
-        results, clock.deadline = one_round(self, rows, plan, limit, clock), -np.inf
+    def until_time_runs_out(self, rows, limit):
+        results, self.clock.deadline = one_round(self, rows, limit), -np.inf
         return results
 
     monkeypatch.setattr(ClosedForm, "_round", until_time_runs_out)

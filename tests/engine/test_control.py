@@ -206,7 +206,7 @@ def test_kernels_run_from_a_read_only_install_and_home(tmp_path, writable):
     env = dict.fromkeys(("HOME", "XDG_CACHE_HOME", "NUMBA_CACHE_DIR", "CONXP_CACHE"), str(blocked))
     env |= {"CONXP_CACHE": str(tmp_path / "cache")} if writable else {}
     program = (
-        "import conxp.deciders.closed_form.family, conxp.oracles.lasso, conxp.oracles.subset_solve\n"
+        "import conxp.deciders.closed_form.decider, conxp.oracles.lasso, conxp.oracles.subset_solve\n"
         "oracle = conxp.head_oracles([[2.0, 1.0]], [[1.0, 0.0]], lambda x: x)[0]\n"
         "assert conxp.explain(oracle).cxps[0].concepts == (0,)"
     )

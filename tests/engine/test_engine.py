@@ -20,7 +20,7 @@ from truth import (
 )
 
 import conxp
-from conxp.deciders import explainable, is_explanation
+from conxp.deciders import decider_of, explainable
 from conxp.engine import masks, maxsat
 
 STRATEGIES = ["maximal", "minimal", "minimum", "paper"]
@@ -145,7 +145,7 @@ def test_general_saturation_equals_the_closed_form(family):
 @given(families, st.sampled_from(["axp", "cxp"]))
 def test_checking_given_sets(family, kind):
     sets = every_mask(family.n)
-    codes = is_explanation(family, sets, kind)
+    codes = decider_of(family).judge(np.arange(len(family)), kind, sets)
     for oracle, row, changeable in zip(family, codes, explainable(family), strict=True):
         expected = brute_force(oracle)
         assert {tuple(np.flatnonzero(s)) for s in sets[row > 0]} == expected[kind == "cxp"]

@@ -5,7 +5,7 @@ import pytest
 from truth import brute_force, listed, relu_head
 
 import conxp
-from conxp.deciders import is_explanation
+from conxp.deciders import decider_of
 
 
 def needle(n, hidden):
@@ -132,8 +132,8 @@ def test_checking_given_sets_by_search():
     oracle = conxp.FunctionOracle(lambda masks: masks[:, 0] & masks[:, 1:3].any(1), 20)
     sets = np.zeros((4, 20), bool)
     sets[0, :2] = sets[1, :3] = sets[2, 0] = sets[3, 1:3] = True
-    assert is_explanation(oracle.family, sets, "axp").tolist() == [[2, 0, 0, 0]]
-    assert is_explanation(oracle.family, sets, "cxp").tolist() == [[0, 0, 3, 3]]
+    assert decider_of(oracle.family).judge(np.arange(1), "axp", sets).tolist() == [[2, 0, 0, 0]]
+    assert decider_of(oracle.family).judge(np.arange(1), "cxp", sets).tolist() == [[0, 0, 3, 3]]
     assert conxp.monotone(oracle)(sets).tolist() == [True, True, False, False]
 
 

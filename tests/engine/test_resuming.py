@@ -8,8 +8,8 @@ import pytest
 from truth import brute_force, every_mask, linear_head, listed
 
 import conxp
+from conxp.deciders import decider_of
 from conxp.engine import saturation
-from conxp.engine.general import Engine
 from conxp.engine.plan import Clock, Plan
 
 
@@ -129,7 +129,7 @@ def test_ctrl_c_between_enumeration_and_saturation_keeps_the_results(monkeypatch
         raise KeyboardInterrupt
 
     family = linear_family()
-    monkeypatch.setattr(saturation, "pool_of", interrupted)
+    monkeypatch.setattr(saturation, "shared_sets", interrupted)
     results = conxp.explain_all(family, "xpsatenum", limit=10)
     assert list(map(listed, results)) == list(map(listed, conxp.explain_all(family, limit=10)))
     assert {result.stopped for result in results} == {"interrupt"}
@@ -147,9 +147,9 @@ def test_a_stop_during_saturation_leaves_complete_results_complete():
     options = {"assume_monotone": True, "engine": "solver"}
     results = conxp.explain_all(family[:6], limit=1, **options) + conxp.explain_all(family[6:], **options)
     assert [result.complete for result in results] == [False] * 6 + [True] * 6
-    pool = saturation.pool_of(results)
+    pool = saturation.shared_sets(results, Clock())
     armed.append(True)
-    after = Engine(family, Plan(assume_monotone=True), Clock()).saturate(np.arange(12), results, pool)
+    after = decider_of(family, Plan(assume_monotone=True)).saturate(np.arange(12), results, pool)
     assert [result.stopped for result in after] == ["interrupt"] * 6 + [None] * 6
 
 

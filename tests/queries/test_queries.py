@@ -11,9 +11,13 @@ from truth import any_oracles, brute_force, every_mask, first, linear_families, 
 
 import conxp
 from conxp import ConxpError
+from conxp.deciders.cheapest import Wanted
+from conxp.deciders.hitting_sets import by_hitting_sets
+from conxp.deciders.search import Search
+from conxp.engine.findings import Findings
+from conxp.engine.lockstep import Meter
 from conxp.engine.plan import Clock, Plan
 from conxp.queries import roles
-from conxp.queries.smallest import Wanted, _by_hitting_sets
 
 seeds, kinds = st.integers(0, 10**6), st.sampled_from(["axp", "cxp"])
 heads = first(st.one_of(linear_families(), linear_families(scale=10.0), relu_families()))
@@ -53,9 +57,10 @@ def test_smallest(oracle, kind, seed):
 @given(any_oracles, kinds, seeds)
 def test_smallest_by_hitting_sets(oracle, kind, seed):
     options = limits(oracle.n, seed)
-    on, off = (np.isin(range(oracle.n), options[name]) for name in ("include", "exclude"))
-    plan = Plan(strategy="minimum", weights=options["weights"])
-    best = _by_hitting_sets(oracle.family, oracle.row, Wanted(kind, on, off, plan.weights), plan, Clock())
+    checks = Search(oracle.family, Plan(), Clock()).checks(oracle.row, Findings(oracle.n))
+    best = by_hitting_sets(
+        checks, Meter(oracle.family, Clock()), oracle.row, kind, Wanted.of(oracle.n, **options)
+    )
     check_best(best, brute_force(oracle)[kind == "cxp"], **options)
 
 
@@ -101,7 +106,7 @@ def test_against_one_rival(oracle, kind, seed):
     ahead = (logits[:, own] > logits[:, rival] + 1e-9)[::-1]
     truth = brute_force(conxp.FunctionOracle(lambda kept: ahead[kept @ (1 << np.arange(oracle.n))], oracle.n))
     duel, options = conxp.against(oracle, rival), limits(oracle.n, seed)
-    assert (duel.family.closed_form is None) == (oracle.family.closed_form is None)
+    assert (duel.family.linear is None) == (oracle.family.linear is None)
     assert {found.concepts for found in conxp.explain(duel, limit=None).of(kind)} == truth[kind == "cxp"]
     check_best(conxp.smallest(duel, kind, **options), truth[kind == "cxp"], **options)
 

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from conxp.deciders.closed_form.harm import Harm, Linear, harm_of, prune_cover
+from conxp.deciders.closed_form.harm import Harm, harm_of, prune_cover
 from conxp.deciders.closed_form.rows import (
     admit,
     copy_row,
@@ -16,6 +16,7 @@ from conxp.deciders.closed_form.rows import (
     write_sorted,
 )
 from conxp.engine import masks
+from conxp.engine.oracle import Linear
 from conxp.engine.plan import Clock
 
 

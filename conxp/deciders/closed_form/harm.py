@@ -10,15 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from conxp.deciders.closed_form.rows import kernel, leaf, toggle
-
-
-class Linear(NamedTuple):
-    """Erasing concept j lowers image i's logit k by `amounts[i, j] * effects[k, j]`."""
-
-    margins: np.ndarray
-    amounts: np.ndarray
-    effects: np.ndarray
-    predictions: np.ndarray
+from conxp.engine.oracle import Linear
 
 
 class Harm(NamedTuple):

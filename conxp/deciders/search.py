@@ -1,21 +1,26 @@
-"""The general engine: run the per-image algorithms over a family of oracles, and collect their results."""
+"""The general engine as a decider: it runs the per-image algorithms in lock-step, over any oracles."""
 
 from __future__ import annotations
 
 import time
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from functools import cached_property
 
 import numpy as np
 
+from conxp.deciders.cheapest import Best, Wanted
+from conxp.deciders.decider import Decider
+from conxp.deciders.hitting_sets import by_hitting_sets
 from conxp.engine import lockstep, masks, saturation
 from conxp.engine.checks import Checks
 from conxp.engine.findings import Event, Findings
 from conxp.engine.lockstep import Meter, Task
 from conxp.engine.naive import naive
-from conxp.engine.oracle import Oracles
-from conxp.engine.plan import MAX_TABLE, Clock, OutOfTime, Plan
-from conxp.engine.results import TESTED, Kind, Result, Stop
+from conxp.engine.oracle import MAX_TABLE, Oracles
+from conxp.engine.plan import Clock, OutOfTime, Plan
+from conxp.engine.results import TESTED, EngineName, Kind, Result, Stop
+from conxp.engine.small_sets import cheapest_by_size
 from conxp.engine.tested import MOST_TRIED, SearchingChecks, Verdict
 from conxp.engine.xpenum import xpenum
 
@@ -23,26 +28,43 @@ WIDTH = 192
 """Images in lock-step: enough to fill a batch, while their solvers and caches stay small."""
 BLOCK_WIDTH = 4
 """The same for algorithms that ask in blocks of their own."""
+MOST_THOROUGH = 24
+"""Up to this many concepts, `smallest` tries all subsets of 16 erasable ones: that proves most answers."""
 
 
-@dataclass(frozen=True)
-class Engine:
-    oracles: Oracles
-    plan: Plan
-    clock: Clock
-    prover: Callable[[int, np.ndarray, float], Verdict] | None = None
-    """Decides a row's erasable set, given as bool[n], within so many seconds."""
+class Search(Decider):
+    """Exact over monotone oracles. Over others, a flip is certain, but its absence may be only tested."""
+
+    name: EngineName = "solver"
+
+    def __init__(self, source: Oracles, plan: Plan, clock: Clock) -> None:
+        super().__init__(source, plan, clock)
+        self.is_monotone = self.oracles.is_monotone
+
+    @property
+    def oracles(self) -> Oracles:
+        """What the algorithms ask."""
+        return self.source
+
+    @cached_property
+    def prover(self) -> Callable[[int, np.ndarray, float], Verdict] | None:
+        """Decides a row's erasable set, given as bool[n], within so many seconds."""
+        if not getattr(self.oracles, "affine_in_mask", False):  # a predicate loads no torch
+            return None
+        from conxp.encodings.prover import prover_of
+
+        return prover_of(self.oracles)
 
     @property
     def width(self) -> int:
-        return max(1, min(WIDTH, lockstep.masks_in_memory(self.oracles) // (4 * self.oracles.n + 1024)))
+        return max(1, min(WIDTH, lockstep.masks_in_memory(self.oracles) // (4 * self.n + 1024)))
 
     @property
     def block(self) -> int:
         return max(1, min(1 << 14, lockstep.masks_in_memory(self.oracles) // BLOCK_WIDTH))
 
     def checks(self, row: int, found: Findings, most_tried: int = MOST_TRIED) -> Checks:
-        if self.oracles.is_monotone or self.plan.assume_monotone:
+        if self.is_monotone or self.plan.assume_monotone:
             return Checks(self.oracles, self.plan, found)
         prove = self.prover
         prover = None if prove is None else lambda erasable: prove(row, erasable, self.clock.remaining)
@@ -55,21 +77,22 @@ class Engine:
 
     def explain(self, rows: np.ndarray, earlier: Sequence[Result | None]) -> list[Result]:
         width = BLOCK_WIDTH if self.plan.method == "naive" else self.width
-        return self._collect(rows, earlier, lambda checks, _: self.enumerator(checks), width)
+        return self._collect(rows, earlier, lambda checks, _: self.enumerator(checks), width, self.plan)
 
-    def saturate(self, rows: np.ndarray, earlier: Sequence[Result], pool: saturation.Pool) -> list[Result]:
+    def saturate(
+        self, rows: np.ndarray, earlier: Sequence[Result], shared: saturation.SharedSets
+    ) -> list[Result]:
         def task(checks: Checks, index: int) -> Task[Stop | None]:
             before = earlier[index]
             if not before.complete:
-                yield from saturation.saturate(checks, pool, self.clock, self.block)
+                yield from saturation.saturate(checks, shared, self.clock, self.block)
             retracted = any(retraction for *_, retraction in checks.found.log)
             return before.stopped or ("limit" if retracted else None)
 
-        unlimited = replace(self, plan=replace(self.plan, limit=None))
         return [
             replace(after, shortest_through=before.shortest_through)
             for before, after in zip(
-                earlier, unlimited._collect(rows, earlier, task, BLOCK_WIDTH), strict=True
+                earlier, self._collect(rows, earlier, task, BLOCK_WIDTH, Plan(limit=None)), strict=True
             )
         ]
 
@@ -79,13 +102,14 @@ class Engine:
         earlier: Sequence[Result | None],
         algorithm: Callable[[Checks, int], Task[Stop | None]],
         width: int,
+        plan: Plan,
     ) -> list[Result]:
         meter, started = Meter(self.oracles, self.clock), time.perf_counter()
         running: dict[int, Findings] = {}
         results: dict[int, Result] = {}
 
         def close(index: int, found: Findings, stopped: Stop | None) -> None:
-            axps, cxps = self.plan.listed(len(found.axps), len(found.cxps), earlier[index])
+            axps, cxps = plan.listed(len(found.axps), len(found.cxps), earlier[index])
             if axps + cxps < len(found.axps) + len(found.cxps) and stopped in (None, "depth"):
                 stopped = "limit"
             listed = found.first("axp", axps), found.first("cxp", cxps)
@@ -97,7 +121,7 @@ class Engine:
             )
 
         def task(index: int) -> Task[None]:
-            found = running[index] = Findings(self.oracles.n, earlier[index])
+            found = running[index] = Findings(self.n, earlier[index])
             close(index, found, (yield from algorithm(self.checks(int(rows[index]), found), index)))
             del running[index]
 
@@ -107,7 +131,7 @@ class Engine:
             if index not in results:
                 close(index, found, self.clock.stopped)
 
-        nothing = Result.empty(self.oracles.n, self.clock.stopped, "solver")
+        nothing = Result.empty(self.n, self.clock.stopped, "solver")
         calls, batches = meter.calls[rows].tolist(), meter.batches[rows].tolist()
         per_call = (time.perf_counter() - started) / max(sum(calls), 1)
         return [
@@ -118,8 +142,7 @@ class Engine:
         ]
 
     def events(self, row: int, earlier: Result | None) -> Iterator[Event]:
-        """Ends by raising `OutOfTime`, if it comes to that."""
-        found = Findings(self.oracles.n, earlier)
+        found = Findings(self.n, earlier)
         told = len(found.log)
         task = self.enumerator(self.checks(row, found))
         try:
@@ -131,14 +154,13 @@ class Engine:
             raise
 
     def judge(
-        self, rows: np.ndarray, kind: Kind, sets: np.ndarray, where: np.ndarray | None = None
+        self, rows: np.ndarray, kind: Kind, sets: np.ndarray, where: np.ndarray | bool = True
     ) -> np.ndarray:
-        """uint8[rows, sets]: guarantees' codes. Pairs outside `where`, of the same shape, are left at 0."""
         codes = np.zeros((len(rows), len(sets)), np.uint8)
-        asked = np.ones(codes.shape, bool) if where is None else where
+        asked = np.broadcast_to(where, codes.shape)
 
         def task(index: int, row: int) -> Task[None]:
-            own, checks = codes[index, asked[index]], self.checks(row, Findings(self.oracles.n))
+            own, checks = codes[index, asked[index]], self.checks(row, Findings(self.n))
             yield from saturation.judge(checks, kind, sets[asked[index]], own, self.block)
             codes[index, asked[index]] = own
 
@@ -148,34 +170,44 @@ class Engine:
         lockstep.run(Meter(self.oracles, self.clock), tasks, width)
         return codes
 
-    def flips_within(self, rows: np.ndarray, erasable: np.ndarray) -> list[int | None]:
-        """For each row and set, an erasure within the set that flips, if the search finds one."""
+    def refute(self, rows: np.ndarray, kept: np.ndarray) -> list[np.ndarray | None]:
         flips: list[int | None] = [None] * len(rows)
         shared: dict[int, Checks] = {}
 
         def task(index: int, row: int) -> Task[None]:
             if row not in shared:
-                checks = self.checks(row, Findings(self.oracles.n), MAX_TABLE)
+                checks = self.checks(row, Findings(self.n), MAX_TABLE)
                 yield from checks.prepare()
                 shared.setdefault(row, checks)
-            flips[index] = yield from shared[row].refute(masks.to_int(erasable[index]))
+            flips[index] = yield from shared[row].refute(masks.to_int(~kept[index]))
 
         width = max(1, min(self.width, lockstep.masks_in_memory(self.oracles) >> MAX_TABLE))
         tasks = ((row, task(index, row)) for index, row in enumerate(rows.tolist()))
         # Without logits, each search builds on what the last has learnt.
         lockstep.run(Meter(self.oracles, self.clock), tasks, width if self.oracles.graded else 1)
-        return flips
-
-
-class Searched(Oracles):
-    """The monotone question as well as a search can answer it: False is certain, True is only tested."""
-
-    def __init__(self, engine: Engine) -> None:
-        self.engine, self.source, self.n = engine, engine.oracles, engine.oracles.n
-
-    def __len__(self) -> int:
-        return len(self.source)
+        return [None if flip is None else ~masks.to_mask(flip, self.n) for flip in flips]
 
     def margins(self, rows: np.ndarray, masks: np.ndarray) -> np.ndarray:
-        flips = self.engine.flips_within(rows, ~masks)
-        return np.array([1.0 if flip is None else -1.0 for flip in flips]).reshape(-1, 1)
+        return np.array([1.0 if flip is None else -1.0 for flip in self.refute(rows, masks)]).reshape(-1, 1)
+
+    def smallest(self, row: int, kind: Kind, wanted: Wanted) -> Best:
+        checks = self.checks(row, Findings(self.n), MAX_TABLE if self.n <= MOST_THOROUGH else MOST_TRIED)
+        meter = Meter(self.oracles, self.clock)
+        if kind == "axp" or not isinstance(checks, SearchingChecks) or wanted.include.any():
+            return by_hitting_sets(checks, meter, row, kind, wanted)
+        # Where AXps can only be tested, trying all cheaper sets is the one way to prove a CXp the cheapest.
+        first = Meter(self.oracles, Clock(self.clock.remaining / 2))
+        found, floor = cheapest_by_size(
+            lambda sets: ~first.kept(row, ~sets),
+            wanted.include,
+            ~wanted.exclude,
+            wanted.costs,
+            None,
+            first.clock,
+        )
+        short = Best.of("cxp", found, wanted.costs, floor)  # minimal, as all its subsets came before it
+        if short.status in ("optimal", "none") or first.clock.stopped == "interrupt":
+            return short
+        searched = by_hitting_sets(checks, meter, row, kind, wanted, short.bound)
+        best = min(short, searched, key=lambda answer: answer.cost)
+        return replace(best, bound=min(best.cost, searched.bound))

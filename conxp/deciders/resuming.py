@@ -7,11 +7,12 @@ from dataclasses import replace
 
 import numpy as np
 
+from conxp.deciders.dispatch import advance, decider_of
+from conxp.deciders.search import Search
 from conxp.engine import masks
-from conxp.engine.general import Searched
-from conxp.engine.oracle import Groups, Oracles, require_one_each
-from conxp.engine.plan import Plan
-from conxp.engine.results import ASSUMED, KINDS, PROVED, Explanations, Result
+from conxp.engine.oracle import Groups, Oracle, Oracles, by_family, require_one_each
+from conxp.engine.plan import Clock, Plan
+from conxp.engine.results import ASSUMED, KINDS, PROVED, Result
 from conxp.errors import ConxpError
 
 SPOT_CHECKS = 8
@@ -26,7 +27,7 @@ def check_results(groups: Groups, results: Sequence[Result]) -> None:
     require_one_each(groups, results)
     for family, rows, positions in groups:
         own = [results[position] for position in positions]
-        oracles = family.source if isinstance(family, Searched) else family
+        oracles = family.source if type(family) is Search else family
         for start in range(0, len(own), 256):
             part = slice(start, start + 256)
             if (strangers := _strangers(oracles, rows[part], own[part])).any():
@@ -49,15 +50,43 @@ def _strangers(oracles: Oracles, rows: np.ndarray, results: Sequence[Result]) ->
     return wrong > asked / SPOT_CHECKS  # one in many may be a close call of a single-precision head
 
 
-def check_resumable(groups: Groups, results: Sequence[Result], plan: Plan) -> None:
+def adopted(groups: Groups, results: Sequence[Result], plan: Plan) -> tuple[list[Result], Plan]:
+    """Of a result that these very oracles did not give, only what holds when it is decided again.
+
+    Also gives the plan by which to go on from them.
+    """
     check_results(groups, results)
     if not plan.assume_monotone and any_assumed(results):
         raise ConxpError("A result with `assumed` explanations can only resume with assume_monotone=True.")
+    own = list(results)
+    for family, rows, positions in groups:
+        for row, position in zip(rows.tolist(), positions.tolist(), strict=True):
+            if own[position].origin != family.identities[row]:
+                own[position] = _decided_again(family[row], own[position], _going_on(plan, [own[position]]))
+    return own, _going_on(plan, own)
 
 
-def lacks_witnesses(results: Sequence[Result]) -> bool:
+def _going_on(plan: Plan, results: Sequence[Result]) -> Plan:
     """A table proves AXps without noting the flips that a search would need, to go on from them."""
-    return any(PROVED in r.axps.codes and not r.flips and not r.complete for r in results)
+    lacking = not plan.table and any(
+        PROVED in r.axps.codes and not r.flips and not r.complete for r in results
+    )
+    return replace(plan, table=True) if lacking else plan
+
+
+def _decided_again(oracle: Oracle, result: Result, plan: Plan) -> Result:
+    plan, clock = replace(plan, method="xpenum", engine="auto", strategy=None, weights=None), Clock()
+    decider, bits = decider_of(oracle.family, plan, clock), masks.from_ints(result.flips, oracle.n)
+    axps, cxps = (decider.confirmed(oracle.row, result.of(kind)) for kind in KINDS)
+    flips = masks.to_ints(bits[~oracle(~masks.unpack(bits, oracle.n))]) if len(bits) else []
+    true = Result(axps, cxps, result.stopped or "limit", result.engine, flips=tuple(flips)).costing(
+        result, 0, 0, 0
+    )
+    if result.stopped is None:  # that nothing is left is a claim too
+        (true,) = advance(by_family([oracle]), [true], replace(plan, limit=true.count + 1), clock)
+    if clock.stopped:
+        raise KeyboardInterrupt
+    return true
 
 
 def stamped(groups: Groups, results: list[Result]) -> list[Result]:
@@ -65,43 +94,3 @@ def stamped(groups: Groups, results: list[Result]) -> list[Result]:
         for position, origin in zip(positions.tolist(), family.identities[rows].tolist(), strict=True):
             results[position] = replace(results[position], origin=origin)
     return results
-
-
-def believed(result: Result, decider: Oracles, plan: Plan) -> Result:
-    """An exact decider builds on what it is given and never retracts, so it gets only what is proved."""
-    kept = [found.codes == PROVED for found in (result.axps, result.cxps)]
-    if plan.assume_monotone or not decider.is_monotone or all(proved.all() for proved in kept):
-        return result
-    axps, cxps = (
-        Explanations(found.kind, found.n, found.bits[proved], found.codes[proved])
-        for found, proved in zip((result.axps, result.cxps), kept, strict=True)
-    )
-    return replace(result, axps=axps, cxps=cxps, stopped=result.stopped or "limit", shortest_through=0)
-
-
-def is_finished(result: Result, plan: Plan) -> bool:
-    return result.complete or (plan.limit is not None and result.count >= max(plan.limit, 1))
-
-
-def joined(result: Result, earlier: Result | None, plan: Plan) -> Result:
-    """The closed form and the table list afresh, which is quicker than continuing. Nothing is lost."""
-    if earlier is None:
-        return result
-    places = {}
-    for kind in KINDS:
-        both = np.concatenate([earlier.of(kind).bits, result.of(kind).bits])
-        places[kind] = both[np.sort(masks.distinct_in_order(both))]
-    counts = plan.listed(len(places["axp"]), len(places["cxp"]), earlier)
-    axps, cxps = (
-        Explanations.sorted(kind, result.axps.n, places[kind][:count], PROVED)
-        for kind, count in zip(KINDS, counts, strict=True)
-    )
-    through = result.shortest_through if len(axps) == len(places["axp"]) else 0
-    cut = sum(counts) < len(places["axp"]) + len(places["cxp"])
-    return replace(
-        result,
-        axps=axps,
-        cxps=cxps,
-        stopped="limit" if cut else result.stopped,
-        shortest_through=max(through, earlier.shortest_through),
-    ).costing(earlier, 0, 0, result.seconds)

@@ -1,4 +1,4 @@
-"""The closed form as a family of monotone oracles, with its own enumeration and saturation."""
+"""The closed form as a decider: it runs the kernels on all cores."""
 
 from __future__ import annotations
 
@@ -10,14 +10,18 @@ from typing import Any, TypeVar
 import numba
 import numpy as np
 
+from conxp.deciders.cheapest import Best, Wanted
+from conxp.deciders.closed_form import optimum
 from conxp.deciders.closed_form.candidates import candidates_of, mark_minimal, saturate_image
-from conxp.deciders.closed_form.harm import Linear, relative_margins
+from conxp.deciders.closed_form.harm import harm_of, relative_margins
 from conxp.deciders.closed_form.listing import list_block
-from conxp.engine import masks as sets
-from conxp.engine.oracle import Oracles
+from conxp.deciders.decider import Decider
+from conxp.encodings.inequalities import Condition
+from conxp.engine import masks
+from conxp.engine.oracle import Linear, Oracles
 from conxp.engine.plan import DEFAULT_LIMIT, Clock, OutOfTime, Plan
-from conxp.engine.results import KINDS, PROVED, Explanations, Kind, Result, Stop
-from conxp.engine.saturation import Pool
+from conxp.engine.results import KINDS, PROVED, EngineName, Explanations, Kind, Result, Stop
+from conxp.engine.saturation import SharedSets
 from conxp.engine.threads import interruptibly
 
 FIRST_ROUND = 4096
@@ -29,28 +33,15 @@ STOPPED = np.ones(1, np.uint8)
 Answer = TypeVar("Answer")
 
 
-class ClosedForm(Oracles):
-    """Answers "does every erasure outside this mask keep the prediction?" exactly."""
-
+class ClosedForm(Decider):
+    name: EngineName = "closed-form"
     graded = is_monotone = True
+    linear: Linear
 
-    def __init__(
-        self, margins: np.ndarray, amounts: np.ndarray, effects: np.ndarray, predictions: np.ndarray
-    ) -> None:
-        self.linear = Linear(margins, amounts, effects, predictions)
-        self.n = amounts.shape[1]
-
-    def __len__(self) -> int:
-        return len(self.linear.margins)
-
-    @property
-    def closed_form(self) -> ClosedForm:
-        return self
-
-    def drops(self, row: int) -> np.ndarray:
-        """w[class, concept]: by how much erasing the concept lowers the margin over that class."""
-        effects = self.linear.effects
-        return (effects[self.linear.predictions[row]] - effects) * self.linear.amounts[row]
+    def __init__(self, source: Oracles, plan: Plan, clock: Clock) -> None:
+        super().__init__(source, plan, clock)
+        assert source.linear is not None
+        self.linear = source.linear
 
     def _worst(self, rows: np.ndarray, masks: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         return relative_margins(self.linear, np.array(rows, np.int64), np.array(masks, order="C"))
@@ -58,38 +49,50 @@ class ClosedForm(Oracles):
     def margins(self, rows: np.ndarray, masks: np.ndarray) -> np.ndarray:
         return self._worst(rows, masks)[0][:, None]
 
-    def counterexample(self, row: int, kept: np.ndarray) -> np.ndarray | None:
-        """A mask that keeps these concepts yet changes the prediction."""
-        (left,), (rival,) = self._worst(np.array([row]), kept[None])
-        return None if left > 0 else kept | (self.drops(row)[rival] <= 0)
+    def refute(self, rows: np.ndarray, kept: np.ndarray) -> list[np.ndarray | None]:
+        return [
+            None if left > 0 else mask | (self.linear.drops(row)[rival] <= 0)
+            for row, mask, left, rival in zip(rows, kept, *self._worst(rows, kept), strict=True)
+        ]
 
-    def explain(self, rows: np.ndarray, plan: Plan, clock: Clock) -> list[Result]:
+    def inequalities(self, row: int, kind: Kind) -> Condition:
+        """In the very integers that the enumerator uses."""
+        with self.clock.paused():
+            harm = harm_of(self.linear, row)
+        needs = harm.needs if kind == "axp" else harm.margins
+        return Condition(np.minimum(harm.weights, needs[:, None]), needs, every=kind == "axp")
+
+    def smallest(self, row: int, kind: Kind, wanted: Wanted) -> Best:
+        return optimum.smallest(self.inequalities(row, kind), kind, wanted, self.clock)
+
+    def cxp_with(self, row: int, concept: int) -> tuple[tuple[int, ...] | None, bool]:
+        return optimum.cxp_with(self.inequalities(row, "cxp"), concept, self.clock)
+
+    def explain(self, rows: np.ndarray, earlier: Sequence[Result | None]) -> list[Result]:
         """A large limit is approached in rounds, so that a stop finds both kinds listed and sorted."""
-        row_bytes = 8 * sets.word_count(self.n)
+        plan, clock = self.plan, self.clock
+        row_bytes = 8 * masks.word_count(self.n)
         most = min(MOST_PER_IMAGE, MOST_BYTES // (8 * row_bytes))
         most = most if plan.limit is None else min(most, plan.limit)
         limit = min(most, FIRST_ROUND, max(DEFAULT_LIMIT, MOST_BYTES // (row_bytes * len(rows) + 1)))
-        results = self._round(rows, plan, limit, clock)
+        results = self._round(rows, limit)
         while limit < most and not clock.stopped:
             unfinished = [index for index, result in enumerate(results) if result.stopped == "limit"]
             limit = min(most, 4 * limit)
             if not unfinished or len(unfinished) * limit * row_bytes > MOST_BYTES:
                 break
             with clock:
-                for index, new in zip(
-                    unfinished, self._round(rows[unfinished], plan, limit, clock), strict=True
-                ):
+                for index, new in zip(unfinished, self._round(rows[unfinished], limit), strict=True):
                     longer = new if new.stopped in (None, "limit", "depth") else results[index]
                     results[index] = longer.costing(results[index], 0, 0, new.seconds)
-        return [
-            replace(result, stopped=clock.stopped or "size")
-            if result.stopped == "limit" and result.count != plan.limit
-            else result
-            for result in results
-        ]
+        for index, result in enumerate(results):
+            if result.stopped == "limit" and result.count != plan.limit:
+                results[index] = replace(result, stopped=clock.stopped or "size")
+        return list(map(self.joined, results, earlier))
 
-    def _round(self, rows: np.ndarray, plan: Plan, limit: int, clock: Clock) -> list[Result]:
-        n, words = self.n, sets.word_count(self.n)
+    def _round(self, rows: np.ndarray, limit: int) -> list[Result]:
+        plan, clock = self.plan, self.clock
+        n, words = self.n, masks.word_count(self.n)
         depth = min(plan.depth, n) if plan.method == "naive" else n
         rows = rows.astype(np.int64)
 
@@ -127,8 +130,9 @@ class ClosedForm(Oracles):
                 )
         return results
 
-    def saturate(self, rows: np.ndarray, earlier: Sequence[Result], pool: Pool, clock: Clock) -> list[Result]:
-        candidates = {kind: candidates_of(kind == "axp", pool[kind], self.n, clock) for kind in KINDS}
+    def saturate(self, rows: np.ndarray, earlier: Sequence[Result], shared: SharedSets) -> list[Result]:
+        clock = self.clock
+        candidates = {kind: candidates_of(kind == "axp", shared[kind], self.n, clock) for kind in KINDS}
         used: list[int] = []
 
         def grown(index: int, kind: Kind, stop: np.ndarray) -> Explanations:
@@ -154,11 +158,13 @@ class ClosedForm(Oracles):
         answers = in_threads(work, range(len(rows)), clock)
         return [replace(result, stopped=clock.stopped) if halted else result for result, halted in answers]
 
-    def judge(self, rows: np.ndarray, kind: Kind, members: np.ndarray) -> np.ndarray:
-        clock = Clock()
-        candidates = candidates_of(kind == "axp", sets.pack(members), self.n, clock)
-        minimal, rows = np.zeros((len(rows), len(members)), np.uint8), rows.astype(np.int64)
-        size = max(1, (1 << 20) // (len(members) + 1000))
+    def judge(
+        self, rows: np.ndarray, kind: Kind, sets: np.ndarray, where: np.ndarray | bool = True
+    ) -> np.ndarray:
+        clock = Clock()  # it is too quick to need the limit
+        candidates = candidates_of(kind == "axp", masks.pack(sets), self.n, clock)
+        minimal, rows = np.zeros((len(rows), len(sets)), np.uint8), rows.astype(np.int64)
+        size = max(1, (1 << 20) // (len(sets) + 1000))
 
         def work(start: int, stop: np.ndarray) -> None:
             if not stop[0]:
@@ -170,6 +176,7 @@ class ClosedForm(Oracles):
         if clock.stopped:  # half an answer would be a wrong one
             raise KeyboardInterrupt
         minimal *= PROVED
+        minimal *= where
         return minimal
 
 

@@ -1,17 +1,49 @@
-"""The answer of a query for the cheapest set."""
+"""The question for the cheapest set of concepts, and its answer."""
 
 from __future__ import annotations
 
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any, Literal
 
 import numpy as np
 
-from conxp.engine.oracle import concepts_of
+from conxp.engine.oracle import as_members, concepts_of, to_numpy
 from conxp.engine.results import Guarantee
+from conxp.errors import ConxpError
 
 Status = Literal["optimal", "best-found", "none", "unknown"]
+WIDEST_WEIGHTS = 1e9
+
+
+@dataclass(frozen=True, eq=False)
+class Wanted:
+    include: np.ndarray
+    exclude: np.ndarray
+    costs: np.ndarray
+
+    @classmethod
+    def of(cls, n: int, weights: Any, include: Iterable[int], exclude: Iterable[int]) -> Wanted:
+        on, off = as_members(include, n), as_members(exclude, n)
+        if both := concepts_of(on & off):
+            raise ConxpError(f"Concept {both[0]} is both included and excluded. Choose one.")
+        costs = np.ones(n) if weights is None else to_numpy(weights)
+        if (
+            costs.shape != (n,)
+            or costs.dtype.kind not in "iuf"
+            or not (np.isfinite(costs) & (costs > 0)).all()
+        ):
+            raise ConxpError(f"weights must hold one positive, finite number for each of the {n} concepts.")
+        if n and costs.max() > WIDEST_WEIGHTS * costs.min():
+            raise ConxpError(
+                "The largest weight may be at most a billion times the least. Use exclude instead."
+            )
+        return cls(on, off, costs.astype(float))
+
+    def cheapest(self, sets: np.ndarray) -> np.ndarray | None:
+        sets = sets[sets[:, self.include].all(1) & ~sets[:, self.exclude].any(1)]
+        return sets[(sets @ self.costs).argmin()] if len(sets) else None
 
 
 @dataclass(frozen=True)
