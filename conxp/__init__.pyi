@@ -34,10 +34,10 @@ from .oracles.erasers import AffineEraser as AffineEraser
 from .oracles.erasers import DirectionEraser as DirectionEraser
 from .oracles.erasers import Eraser as Eraser
 from .oracles.registry import Fitting as Fitting
-from .queries.case import Case as Case
-from .queries.case import case_of as case_of
 from .queries.export import to_smtlib as to_smtlib
 from .queries.export import to_wcnf as to_wcnf
+from .queries.one_image import Case as Case
+from .queries.one_image import case_of as case_of
 from .queries.probable import precision as precision
 from .queries.probable import probable_axp as probable_axp
 from .queries.rivals import against as against

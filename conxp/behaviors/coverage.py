@@ -11,6 +11,7 @@ import numpy as np
 from conxp.behaviors.histograms import SIGN_MARKS, histogram, signed_word
 from conxp.deciders import decider_of
 from conxp.deciders.decider import Decider
+from conxp.engine import masks
 from conxp.engine.plan import Clock, Plan
 from conxp.engine.results import GUARANTEES, Guarantee, Kind, Result
 
@@ -62,6 +63,14 @@ class Finding:
 
     def __str__(self) -> str:
         return ", ".join(self.signed_words)
+
+
+def signed_sets(findings: Sequence[Finding], n: int) -> tuple[np.ndarray, np.ndarray]:
+    """Their members, bool[M, n], and their signs, int8[M, n]."""
+    members = masks.from_indices([finding.concepts for finding in findings], n)
+    signs = np.zeros(members.shape, np.int8)
+    signs[members] = [sign for finding in findings for sign in finding.signs]
+    return members, signs
 
 
 def coverage(

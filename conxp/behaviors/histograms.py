@@ -25,9 +25,8 @@ class Histogram:
     """Likewise, the members of each sign. A member in neither has strength 0."""
     counts: np.ndarray
     """int64[m]: the images whose results list it."""
-    starts: np.ndarray
-    entries: np.ndarray
-    """`entries[starts[i]:][:counts[i]]` are the places of explanation i in the results, laid end to end."""
+    places: np.ndarray
+    """For each explanation of the results, laid end to end, its place here."""
 
     def __len__(self) -> int:
         return len(self.counts)
@@ -59,7 +58,9 @@ def histogram(results: Sequence[Result], signs: np.ndarray, kind: Kind, each: in
     first, counts = entries[starts], np.diff(starts, append=len(bits))
     order = np.lexsort((masks.sizes(bits[first]), -counts))
     bits, positive, negative = (column[first[order]] for column in columns)
-    return Histogram(signs.shape[1], bits, positive, negative, counts[order], starts[order], entries)
+    places = np.empty(len(entries), np.intp)
+    places[entries] = np.repeat(order.argsort(), counts)
+    return Histogram(signs.shape[1], bits, positive, negative, counts[order], places)
 
 
 def _distinct(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING, Protocol
 import numpy as np
 
 from conxp.behaviors.histograms import histogram, signed_word
-from conxp.engine import masks
 from conxp.engine.results import Kind, Result
 from conxp.errors import require_count
 
@@ -78,15 +77,7 @@ def tally(behavior: Explained, kind: Kind, top: int | None = None, empty: bool =
     found = [result.of(kind) for result in behavior.results]
     listed = histogram(behavior.results, behavior.signs, kind)
     chosen = np.flatnonzero(listed.bits.any(1) | empty)[:top]
-    counts = listed.counts[chosen]
-    ends = counts.cumsum()
-    entries = listed.entries[
-        np.repeat(listed.starts[chosen] - ends + counts, counts) + np.arange(counts.sum())
-    ]
-    owners = np.repeat(np.arange(len(found)), [len(each) for each in found])[entries]
-    codes = np.concatenate([each.codes for each in found])[entries]
-    members, positive, negative = (
-        masks.unpack(bits[chosen], listed.n) for bits in (listed.bits, listed.positive, listed.negative)
-    )
-    listings = csr_array((codes, owners, np.append(0, ends)), shape=(len(chosen), len(found)))
-    return Tally(behavior.words, members, positive.astype(np.int8) - negative, listings)
+    images = np.repeat(np.arange(len(found)), [len(each) for each in found])
+    codes, end = np.concatenate([each.codes for each in found]), chosen.max(initial=-1) + 1
+    listings = csr_array((codes, (listed.places, images)), shape=(len(listed), len(found)))
+    return Tally(behavior.words, listed.members(end)[chosen], listed.signs(end)[chosen], listings[chosen])

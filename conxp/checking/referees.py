@@ -14,6 +14,7 @@ import numpy as np
 
 from conxp.encodings.network import Network, networks_of
 from conxp.encodings.smt import Z3Question
+from conxp.engine.masks import all_masks, subsets
 from conxp.engine.oracle import Oracle, Oracles, to_numpy
 from conxp.engine.plan import Clock
 
@@ -135,27 +136,17 @@ def _one_by_one(can_flip: Callable[[np.ndarray], bool | None], clock: Clock) -> 
     return referee
 
 
-@cache
-def _subsets(n: int) -> np.ndarray:
-    return (np.arange(1 << n)[:, None] >> np.arange(n) & 1).astype(bool)
-
-
 def _try_subsets(oracles: Oracles, row: int, erasable: np.ndarray) -> bool | None:
-    size = int(erasable.sum())
     if not oracles[row](~erasable[None])[0]:
         return True
-    if size > MOST_TRIED:
-        return None
-    kept = np.ones((1 << size, oracles.n), bool)
-    kept[:, erasable] = _subsets(size)
-    return not oracles[row](kept).all()
+    return None if erasable.sum() > MOST_TRIED else not oracles[row](~subsets(erasable)).all()
 
 
 def _by_tables(oracles: Oracles) -> Iterator[Referee]:
     n = oracles.n
     for start in range(0, len(oracles), TABLES_AT_ONCE):
         rows = np.arange(start, min(start + TABLES_AT_ONCE, len(oracles)))
-        flips = np.ascontiguousarray(~oracles.kept_grid(rows, ~_subsets(n)).T)
+        flips = np.ascontiguousarray(~oracles.kept_grid(rows, ~all_masks(n)).T)
         for concept in range(n):  # a set can flip if it can without this concept
             halves = flips.reshape(-1, 2, len(rows) << concept)
             halves[:, 1] |= halves[:, 0]

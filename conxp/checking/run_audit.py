@@ -9,7 +9,7 @@ from typing import Any, get_args
 import numpy as np
 
 from conxp import progress
-from conxp.behaviors.coverage import Finding
+from conxp.behaviors.coverage import Finding, signed_sets
 from conxp.behaviors.histograms import Histogram
 from conxp.checking.auditing import REFUTED, audit
 from conxp.checking.diagnosis import diagnose
@@ -19,7 +19,7 @@ from conxp.engine import masks
 from conxp.engine.oracle import concepts_of
 from conxp.engine.results import KINDS, Explanation
 from conxp.errors import require_count
-from conxp.queries.case import Case
+from conxp.queries.one_image import Case
 from conxp.runs.run import ExplainedBehavior, Run
 
 MOST_BLAMED = 5
@@ -44,12 +44,11 @@ def audit_run(
     if top is not None:
         require_count("top", top, 0)
     names: list[str | None] = [*dict.fromkeys(erasers)] or [None]
-    variants = {
-        name: name and run.settings.changed(eraser=name) for name in names
-    }  # refuses a wrong name now
+    for name in filter(None, names):
+        run.settings.changed(eraser=name)  # refuses a wrong name now
     entries = []
-    with progress.bar("Auditing images", sum(map(len, run.behaviors)) * len(variants)) as advance:
-        for name in variants:
+    with progress.bar("Auditing images", sum(map(len, run.behaviors)) * len(names)) as advance:
+        for name in names:
             for behavior in run.behaviors:
                 if name not in (None, behavior.settings.eraser):
                     behavior = run.explain(behavior, behavior.vocabulary, eraser=name, engine="auto")
@@ -123,24 +122,14 @@ def _refuted(
 
     Each is an image's place, a position in its list, and for how many images the set is false and listed.
     """
-    false = np.flatnonzero(np.concatenate(verdicts)[listed.entries] == REFUTED)
-    if not len(false):
+    entries = np.flatnonzero(np.concatenate(verdicts) == REFUTED)
+    if not len(entries):
         return []
-    by_start = np.argsort(listed.starts)
-    owners = by_start[np.searchsorted(listed.starts[by_start], false, "right") - 1]
-    entries, ranks = listed.entries[false], np.full(len(listed), len(findings))
-    for rank, finding in enumerate(findings):
-        signs = np.zeros(listed.n, np.int8)
-        signs[list(finding.concepts)] = finding.signs
-        same = [
-            (bits == masks.pack(members[None])).all(1)
-            for bits, members in (
-                (listed.bits, np.isin(range(listed.n), finding.concepts)),
-                (listed.positive, signs > 0),
-                (listed.negative, signs < 0),
-            )
-        ]
-        ranks[np.all(same, 0)] = rank
+    owners, ranks = listed.places[entries], np.full(len(listed), len(findings))
+    members, signs = signed_sets(findings, listed.n)
+    known = np.hstack([listed.bits, listed.positive, listed.negative])
+    for rank, row in enumerate(np.hstack([masks.pack(sets) for sets in (members, signs > 0, signs < 0)])):
+        ranks[(known == row).all(1)] = rank
     order = np.lexsort((entries, owners, ranks[owners]))
     again = np.diff(owners[order], prepend=-1) == 0
     shown = int((ranks[owners[order[~again]]] < len(findings)).sum())

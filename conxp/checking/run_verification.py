@@ -94,7 +94,9 @@ def _verify(
     shared, alike, n = {}, {}, len(words)
     for kind in KINDS:
         findings = behavior.findings(kind)
-        shared[kind] = np.array([np.isin(range(n), f.concepts) for f in findings], bool).reshape(-1, n)
+        shared[kind] = np.array([np.isin(range(n), f.concepts) for f in findings], bool).reshape(
+            len(findings), n
+        )
         alike[kind] = np.zeros((len(signs), len(findings)), bool)
         for column, finding, members in zip(alike[kind].T, findings, shared[kind], strict=True):
             if members.sum() == len(finding.signs):

@@ -9,7 +9,7 @@ import numpy as np
 from conxp.deciders.cheapest import Best, Wanted
 from conxp.encodings.inequalities import Condition
 from conxp.engine import masks
-from conxp.engine.findings import Event
+from conxp.engine.ledger import Event
 from conxp.engine.oracle import Oracles
 from conxp.engine.plan import Clock, OutOfTime, Plan
 from conxp.engine.results import KINDS, PROVED, EngineName, Explanation, Explanations, Kind, Result

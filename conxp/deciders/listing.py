@@ -11,7 +11,7 @@ from conxp.deciders.dispatch import advance, believed, decider_of
 from conxp.deciders.remote import advance_remotely
 from conxp.deciders.resuming import adopted, any_assumed, check_results, stamped
 from conxp.engine import saturation
-from conxp.engine.findings import Event
+from conxp.engine.ledger import Event
 from conxp.engine.oracle import Groups, Oracle, by_family, require_one_each
 from conxp.engine.plan import DEFAULT_LIMIT, Clock, EngineChoice, Method, OutOfTime, Plan, Priority, Strategy
 from conxp.engine.results import Result

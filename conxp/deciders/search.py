@@ -14,12 +14,12 @@ from conxp.deciders.decider import Decider
 from conxp.deciders.hitting_sets import by_hitting_sets
 from conxp.engine import lockstep, masks, saturation
 from conxp.engine.checks import Checks
-from conxp.engine.findings import Event, Findings
+from conxp.engine.ledger import Event, Ledger
 from conxp.engine.lockstep import Meter, Task
 from conxp.engine.naive import naive
 from conxp.engine.oracle import MAX_TABLE, Oracles
 from conxp.engine.plan import Clock, OutOfTime, Plan
-from conxp.engine.results import TESTED, EngineName, Kind, Result, Stop
+from conxp.engine.results import EngineName, Kind, Result, Stop
 from conxp.engine.small_sets import cheapest_by_size
 from conxp.engine.tested import MOST_TRIED, SearchingChecks, Verdict
 from conxp.engine.xpenum import xpenum
@@ -63,7 +63,7 @@ class Search(Decider):
     def block(self) -> int:
         return max(1, min(1 << 14, lockstep.masks_in_memory(self.oracles) // BLOCK_WIDTH))
 
-    def checks(self, row: int, found: Findings, most_tried: int = MOST_TRIED) -> Checks:
+    def checks(self, row: int, found: Ledger, most_tried: int = MOST_TRIED) -> Checks:
         if self.is_monotone or self.plan.assume_monotone:
             return Checks(self.oracles, self.plan, found)
         prove = self.prover
@@ -105,31 +105,19 @@ class Search(Decider):
         plan: Plan,
     ) -> list[Result]:
         meter, started = Meter(self.oracles, self.clock), time.perf_counter()
-        running: dict[int, Findings] = {}
+        running: dict[int, Ledger] = {}
         results: dict[int, Result] = {}
 
-        def close(index: int, found: Findings, stopped: Stop | None) -> None:
-            axps, cxps = plan.listed(len(found.axps), len(found.cxps), earlier[index])
-            if axps + cxps < len(found.axps) + len(found.cxps) and stopped in (None, "depth"):
-                stopped = "limit"
-            listed = found.first("axp", axps), found.first("cxp", cxps)
-            # A `tested` AXp may be false, and so hide the true ones that contain it.
-            reach = {None: found.n, "depth": min(self.plan.depth, found.n)}.get(stopped, 0)
-            through = 0 if TESTED in found.axps.values() else reach
-            results[index] = Result(
-                *listed, stopped, "solver", shortest_through=through, flips=found.evidence(stopped is None)
-            )
-
         def task(index: int) -> Task[None]:
-            found = running[index] = Findings(self.n, earlier[index])
-            close(index, found, (yield from algorithm(self.checks(int(rows[index]), found), index)))
+            found = running[index] = Ledger(self.n, earlier[index])
+            stopped = yield from algorithm(self.checks(int(rows[index]), found), index)
+            results[index] = found.result(plan, stopped, earlier[index], "solver")
             del running[index]
 
         with self.clock:
             lockstep.run(meter, ((row, task(index)) for index, row in enumerate(rows.tolist())), width)
         for index, found in running.items():
-            if index not in results:
-                close(index, found, self.clock.stopped)
+            results.setdefault(index, found.result(plan, self.clock.stopped, earlier[index], "solver"))
 
         nothing = Result.empty(self.n, self.clock.stopped, "solver")
         calls, batches = meter.calls[rows].tolist(), meter.batches[rows].tolist()
@@ -142,7 +130,7 @@ class Search(Decider):
         ]
 
     def events(self, row: int, earlier: Result | None) -> Iterator[Event]:
-        found = Findings(self.n, earlier)
+        found = Ledger(self.n, earlier)
         told = len(found.log)
         task = self.enumerator(self.checks(row, found))
         try:
@@ -160,7 +148,7 @@ class Search(Decider):
         asked = np.broadcast_to(where, codes.shape)
 
         def task(index: int, row: int) -> Task[None]:
-            own, checks = codes[index, asked[index]], self.checks(row, Findings(self.n))
+            own, checks = codes[index, asked[index]], self.checks(row, Ledger(self.n))
             yield from saturation.judge(checks, kind, sets[asked[index]], own, self.block)
             codes[index, asked[index]] = own
 
@@ -176,7 +164,7 @@ class Search(Decider):
 
         def task(index: int, row: int) -> Task[None]:
             if row not in shared:
-                checks = self.checks(row, Findings(self.n), MAX_TABLE)
+                checks = self.checks(row, Ledger(self.n), MAX_TABLE)
                 yield from checks.prepare()
                 shared.setdefault(row, checks)
             flips[index] = yield from shared[row].refute(masks.to_int(~kept[index]))
@@ -191,7 +179,7 @@ class Search(Decider):
         return np.array([1.0 if flip is None else -1.0 for flip in self.refute(rows, masks)]).reshape(-1, 1)
 
     def smallest(self, row: int, kind: Kind, wanted: Wanted) -> Best:
-        checks = self.checks(row, Findings(self.n), MAX_TABLE if self.n <= MOST_THOROUGH else MOST_TRIED)
+        checks = self.checks(row, Ledger(self.n), MAX_TABLE if self.n <= MOST_THOROUGH else MOST_TRIED)
         meter = Meter(self.oracles, self.clock)
         if kind == "axp" or not isinstance(checks, SearchingChecks) or wanted.include.any():
             return by_hitting_sets(checks, meter, row, kind, wanted)

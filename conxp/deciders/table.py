@@ -15,7 +15,7 @@ from conxp.deciders.cheapest import Best, Wanted
 from conxp.deciders.decider import Decider
 from conxp.deciders.search import Search
 from conxp.engine import masks as sets
-from conxp.engine.findings import Event
+from conxp.engine.ledger import Event
 from conxp.engine.lockstep import Meter
 from conxp.engine.oracle import Oracles
 from conxp.engine.plan import Clock, Plan

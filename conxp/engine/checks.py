@@ -7,7 +7,7 @@ from functools import lru_cache, partial
 import numpy as np
 
 from conxp.engine import masks
-from conxp.engine.findings import Findings
+from conxp.engine.ledger import Ledger
 from conxp.engine.lockstep import Task
 from conxp.engine.oracle import Oracles
 from conxp.engine.plan import Plan
@@ -28,7 +28,7 @@ def _single_bits(n: int) -> np.ndarray:
 class Checks:
     """For oracles that are monotone by construction, or assumed to be."""
 
-    def __init__(self, oracles: Oracles, plan: Plan, found: Findings) -> None:
+    def __init__(self, oracles: Oracles, plan: Plan, found: Ledger) -> None:
         self.n, self.plan, self.found = oracles.n, plan, found
         self.everything = (1 << self.n) - 1
         self.code = ASSUMED if plan.assume_monotone else PROVED

@@ -94,7 +94,7 @@ def share(limit: int, axp_quota: int, axps: int, cxps: int) -> tuple[int, int]:
 
 
 class OutOfTime(Exception):
-    """Unwinds a search to where its findings are collected."""
+    """Unwinds a search to where its results are collected."""
 
 
 class Clock:

@@ -14,7 +14,7 @@ import numpy as np
 from conxp.engine import masks, search
 from conxp.engine.boundary import Boundary
 from conxp.engine.checks import Checks
-from conxp.engine.findings import Findings
+from conxp.engine.ledger import Ledger
 from conxp.engine.lockstep import Task
 from conxp.engine.oracle import Oracles
 from conxp.engine.plan import Plan
@@ -43,7 +43,7 @@ class SearchingChecks(Checks):
         self,
         oracles: Oracles,
         plan: Plan,
-        found: Findings,
+        found: Ledger,
         prover: Prover | None = None,
         most_tried: int = MOST_TRIED,
     ) -> None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from conxp.engine.checks import Checks
-from conxp.engine.findings import Findings
+from conxp.engine.ledger import Ledger
 from conxp.engine.lockstep import Task
 from conxp.engine.maxsat import MinimumSeeds
 from conxp.engine.plan import Clock, Plan
@@ -18,10 +18,10 @@ PATIENCE = {"maximal": 64, "minimal": 1000, "minimum": 1000, "paper": 0}
 
 
 class Map:
-    """Seeds that follow the findings. Clauses cannot be removed, so a retracted AXp means a new solver."""
+    """Seeds that follow the ledger. Clauses cannot be removed, so a retracted AXp means a new solver."""
 
     def __init__(
-        self, found: Findings, plan: Plan, clock: Clock, fixed: Sequence[tuple[Kind, int]] = ()
+        self, found: Ledger, plan: Plan, clock: Clock, fixed: Sequence[tuple[Kind, int]] = ()
     ) -> None:
         """`fixed` are further sets that seeds must respect, as though they were explanations."""
         self.found, self.plan, self.clock, self.fixed = found, plan, clock, fixed
@@ -78,7 +78,7 @@ def xpenum(checks: Checks, clock: Clock) -> Task[Stop | None]:
         misses = 0 if len(found.of(wanted)) > before else misses + 1
 
 
-def _has_enough(found: Findings, plan: Plan, misses: int) -> bool:
+def _has_enough(found: Ledger, plan: Plan, misses: int) -> bool:
     axps, cxps = len(found.axps), len(found.cxps)
     if plan.limit is None or axps + cxps < plan.limit:
         return False

@@ -11,8 +11,8 @@ import numpy as np
 from conxp.engine.results import KINDS, Kind
 from conxp.errors import ConxpError
 from conxp.queries import export, probable, rivals, roles
-from conxp.queries.case import Case
 from conxp.queries.costs import Weights
+from conxp.queries.one_image import Case
 from conxp.queries.smallest import smallest as find_smallest
 
 Answer = dict[str, Any]

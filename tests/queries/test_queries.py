@@ -14,7 +14,7 @@ from conxp import ConxpError
 from conxp.deciders.cheapest import Wanted
 from conxp.deciders.hitting_sets import by_hitting_sets
 from conxp.deciders.search import Search
-from conxp.engine.findings import Findings
+from conxp.engine.ledger import Ledger
 from conxp.engine.lockstep import Meter
 from conxp.engine.plan import Clock, Plan
 from conxp.queries import roles
@@ -57,7 +57,7 @@ def test_smallest(oracle, kind, seed):
 @given(any_oracles, kinds, seeds)
 def test_smallest_by_hitting_sets(oracle, kind, seed):
     options = limits(oracle.n, seed)
-    checks = Search(oracle.family, Plan(), Clock()).checks(oracle.row, Findings(oracle.n))
+    checks = Search(oracle.family, Plan(), Clock()).checks(oracle.row, Ledger(oracle.n))
     best = by_hitting_sets(
         checks, Meter(oracle.family, Clock()), oracle.row, kind, Wanted.of(oracle.n, **options)
     )

@@ -65,7 +65,7 @@ def command(
     from conxp.cli.research.answers import print_answer
     from conxp.cli.terminal import print_json
     from conxp.queries import questions
-    from conxp.queries.case import case_of
+    from conxp.queries.one_image import case_of
     from conxp.runs.storage import load_run
 
     case = case_of(load_run(run), image)

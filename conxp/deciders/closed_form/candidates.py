@@ -92,17 +92,18 @@ def _shrink(
 
 
 @kernel
+def _workspace(harm: Harm) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    rivals, n = harm.weights.shape
+    return np.empty(rivals, np.int64), np.zeros(rivals + 1, np.int64), np.zeros(n, np.int32)
+
+
+@kernel
 def saturate_image(
     linear: Linear, row: int, known: np.ndarray, candidates: Candidates, stop: np.ndarray
 ) -> np.ndarray:
     """The known explanations and those that the candidates shrink to, in order."""
     harm = harm_of(linear, row)
-    rivals, n = harm.weights.shape
-    slack, reached, witness = (
-        np.empty(rivals, np.int64),
-        np.zeros(rivals + 1, np.int64),
-        np.zeros(n, np.int32),
-    )
+    slack, reached, witness = _workspace(harm)
     found = np.empty((len(known) + len(candidates.bits), known.shape[1]), np.uint64)
     index, count = new_index(len(found)), 0
     for old in range(len(known)):
@@ -124,12 +125,7 @@ def mark_minimal(linear: Linear, rows: np.ndarray, candidates: Candidates, out: 
     scratch = np.empty((1, candidates.bits.shape[1]), np.uint64)
     for image in range(len(rows)):
         harm = harm_of(linear, rows[image])
-        rivals, n = harm.weights.shape
-        slack, reached, witness = (
-            np.empty(rivals, np.int64),
-            np.zeros(rivals + 1, np.int64),
-            np.zeros(n, np.int32),
-        )
+        slack, reached, witness = _workspace(harm)
         for index in range(len(candidates.bits)):
             out[image, index] = (
                 _shrink(harm, candidates, index, slack, reached, witness, scratch, np.int64(0)) == 0

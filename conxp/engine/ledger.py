@@ -6,7 +6,18 @@ from dataclasses import dataclass
 from itertools import islice
 
 from conxp.engine import masks
-from conxp.engine.results import GUARANTEES, TESTED, Explanation, Explanations, Kind, Result
+from conxp.engine.plan import Plan
+from conxp.engine.results import (
+    GUARANTEES,
+    KINDS,
+    TESTED,
+    EngineName,
+    Explanation,
+    Explanations,
+    Kind,
+    Result,
+    Stop,
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -17,7 +28,7 @@ class Event:
     retracted: bool = False
 
 
-class Findings:
+class Ledger:
     """Sets are ints, mapped to their guarantees' codes in the order found."""
 
     def __init__(self, n: int, earlier: Result | None = None) -> None:
@@ -67,9 +78,18 @@ class Findings:
             for kind, members, code, retracted in self.log[start:]
         ]
 
-    def first(self, kind: Kind, count: int) -> Explanations:
-        return Explanations.from_ints(kind, self.n, dict(islice(self.of(kind).items(), count)))
-
-    def evidence(self, exhausted: bool) -> tuple[int, ...]:
-        """The flips that a continued search needs. Without them, it could accept part of a known AXp."""
-        return () if exhausted and TESTED not in self.axps.values() else tuple(self.flips)
+    def result(self, plan: Plan, stopped: Stop | None, earlier: Result | None, engine: EngineName) -> Result:
+        """The first found of each kind, within the plan's limit."""
+        counts = plan.listed(len(self.axps), len(self.cxps), earlier)
+        if sum(counts) < len(self.axps) + len(self.cxps) and stopped in (None, "depth"):
+            stopped = "limit"
+        axps, cxps = (
+            Explanations.from_ints(kind, self.n, dict(islice(self.of(kind).items(), count)))
+            for kind, count in zip(KINDS, counts, strict=True)
+        )
+        # A `tested` AXp may be false, and so hide the true ones that contain it.
+        doubt = TESTED in self.axps.values()
+        through = 0 if doubt else {None: self.n, "depth": min(plan.depth, self.n)}.get(stopped, 0)
+        # Without the flips, a continued search could accept part of a known AXp.
+        flips = tuple(self.flips) if doubt or stopped else ()
+        return Result(axps, cxps, stopped, engine, shortest_through=through, flips=flips)
