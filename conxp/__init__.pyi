@@ -6,12 +6,12 @@ from .analysis.repairs import Repair as Repair
 from .behaviors.coverage import Finding as Finding
 from .behaviors.frames import write_csv as write_csv
 from .bench.harness import benchmark as benchmark
-from .checking.auditing import audit as audit
 from .checking.diagnosis import diagnose as diagnose
+from .checking.entry_points import audit as audit
+from .checking.entry_points import verify as verify
 from .checking.monotonicity import monotonicity as monotonicity
 from .checking.run_audit import audit_run as audit_run
 from .checking.run_verification import verify_run as verify_run
-from .checking.verification import verify as verify
 from .concepts.words import Concepts as Concepts
 from .deciders import explain as explain
 from .deciders import explain_all as explain_all

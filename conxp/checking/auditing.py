@@ -38,7 +38,7 @@ class Audit:
         return {name: int(codes[code]) for code, name in VERDICTS.items()}
 
 
-def audit(
+def audit_oracles(
     oracles: Oracle | Sequence[Oracle],
     results: Result | Sequence[Result] | None = None,
     time_limit: float | None = None,
@@ -54,7 +54,7 @@ def audit(
     require_count("seed", seed, 0)
     groups = by_family([oracles] if isinstance(oracles, Oracle) else oracles)
     if len(groups) != 1:
-        raise ConxpError("An audit takes one oracle, or oracles from one call of head_oracles.")
+        raise ConxpError("An audit takes a run, one oracle, or oracles from one call of head_oracles.")
     ((family, rows, _),) = groups
     if not np.array_equal(rows, np.arange(len(family))):
         family = family.take(rows)  # type: ignore[assignment]

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from conxp.checking.referees import by_asking
-from conxp.checking.verification import NOT_WEAK, UNDECIDED, judge, verify
+from conxp.checking.verification import NOT_WEAK, UNDECIDED, judge, verify_oracles
 from conxp.deciders import refute
 from conxp.engine.oracle import Oracles
 from conxp.engine.plan import Clock
@@ -21,7 +21,7 @@ def verdicts_of(
             (by_asking(o, Clock(time_limit)), result) for o, result in zip(oracles, results, strict=True)
         ]
         return {kind: [judge(ask, kind, result.of(kind).masks()) for ask, result in pairs] for kind in KINDS}
-    verdicts, clock = verify(oracles, results, time_limit, z3=0).verdicts, Clock(time_limit)
+    verdicts, clock = verify_oracles(oracles, results, time_limit, z3=0).verdicts, Clock(time_limit)
     # An AXp that nothing can prove may still be refuted. The model itself confirms the flip.
     for oracle, result, own in zip(oracles, results, verdicts["axp"], strict=True):
         for index in np.flatnonzero(own == UNDECIDED).tolist():

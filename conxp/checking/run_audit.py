@@ -11,7 +11,7 @@ import numpy as np
 from conxp import progress
 from conxp.behaviors.coverage import Finding, signed_sets
 from conxp.behaviors.histograms import Histogram
-from conxp.checking.auditing import REFUTED, audit
+from conxp.checking.auditing import REFUTED, audit_oracles
 from conxp.checking.diagnosis import diagnose
 from conxp.checking.monotonicity import Conclusion, Violation
 from conxp.checking.relaxation import EXPLANATIONS
@@ -43,7 +43,7 @@ def audit_run(
     """
     if top is not None:
         require_count("top", top, 0)
-    names: list[str | None] = [*dict.fromkeys(erasers)] or [None]
+    names: list[str | None] = [*dict.fromkeys([erasers] if isinstance(erasers, str) else erasers)] or [None]
     for name in filter(None, names):
         run.settings.changed(eraser=name)  # refuses a wrong name now
     entries = []
@@ -63,7 +63,7 @@ def _entry(
     oracles, words = run.oracles(behavior), behavior.words
     histograms = {kind: behavior.histogram(kind) for kind in KINDS}
     commonest = {kind: histograms[kind].members(EXPLANATIONS) for kind in KINDS}
-    report = audit(oracles, behavior.results, time_limit, seed, top=commonest)
+    report = audit_oracles(oracles, behavior.results, time_limit, seed, top=commonest)
 
     def case(place: int) -> Case:
         return Case(run, int(behavior.rows[place]), words, behavior.signs[place], oracles[place])

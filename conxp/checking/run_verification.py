@@ -6,7 +6,7 @@ import time
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import islice
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Literal
 
 import numpy as np
 
@@ -20,7 +20,7 @@ from conxp.checking.verification import (
     UNDECIDED,
     Z3_SAMPLE,
     Verification,
-    verify,
+    verify_oracles,
 )
 from conxp.engine.plan import Clock
 from conxp.engine.results import GUARANTEES, KINDS, PROVED, Guarantee, Kind
@@ -68,9 +68,14 @@ class VerifiedBehavior:
 
 
 def verify_run(
-    run: Run, time_limit: float | None = None, *, z3: int | None = Z3_SAMPLE
+    run: Run, time_limit: float | Literal["auto"] | None = None, *, z3: int | None = Z3_SAMPLE
 ) -> list[VerifiedBehavior]:
-    """`z3` and `time_limit` are shared among the behaviours. The time that one leaves goes to the rest."""
+    """`z3` and `time_limit` are shared among the behaviours. The time that one leaves goes to the rest.
+
+    "auto" is 60 seconds, or no limit where Z3 is to decide everything.
+    """
+    if time_limit == "auto":
+        time_limit = None if z3 is None else 60
     Clock(time_limit)
     if z3 is not None:
         require_count("z3", z3, 0)
@@ -101,7 +106,7 @@ def _verify(
         for column, finding, members in zip(alike[kind].T, findings, shared[kind], strict=True):
             if members.sum() == len(finding.signs):
                 column[:] = (signs[:, members] == finding.signs).all(1)
-    checked = verify(oracles, behavior.results, time_limit, z3=z3, shared=shared, claimed=alike)
+    checked = verify_oracles(oracles, behavior.results, time_limit, z3=z3, shared=shared, claimed=alike)
     problems, undecided, covers = [], [], 0
     for kind in KINDS:
         for index, finding in enumerate(behavior.findings(kind)):

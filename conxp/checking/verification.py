@@ -44,7 +44,7 @@ class Verification:
         return self.count(UNDECIDED)
 
 
-def verify(
+def verify_oracles(
     oracles: Oracles,
     results: Sequence[Result],
     time_limit: float | None = None,
@@ -63,7 +63,7 @@ def verify(
     and `claimed`, bool[N, M] of each kind, says that they matter.
     """
     if not isinstance(oracles, Oracles) or not len(oracles):
-        raise ConxpError("verify takes the oracles of one head_oracles call, or a non-empty slice of them.")
+        raise ConxpError("verify takes a run, or the oracles of one head_oracles call, or some of them.")
     if z3 is not None:
         require_count("z3", z3, 0)
     require_one_each(by_family(oracles), results)

@@ -24,6 +24,7 @@ EngineChoice = Literal["auto", "solver", "closed-form"]
 METHODS: tuple[Method, ...] = get_args(Method)
 ENGINES: tuple[EngineChoice, ...] = get_args(EngineChoice)
 DEFAULT_LIMIT = 250
+QUERY_SECONDS = 30
 
 
 @dataclass(frozen=True)

@@ -14,10 +14,10 @@ import numpy as np
 from conxp.engine.lockstep import Meter
 from conxp.engine.masks import subsets
 from conxp.engine.oracle import Oracle, as_members, concepts_of, family_of
-from conxp.engine.plan import Clock
+from conxp.engine.plan import QUERY_SECONDS, Clock
 from conxp.errors import ConxpError, require_count
 
-SAMPLES = 8192
+DELTA, SAMPLES = 0.95, 8192
 MOST_CELLS = 1 << 27
 """Samples times concepts, which take a gigabyte as floats."""
 SHORTLIST = 4
@@ -70,8 +70,8 @@ def precision(
 
 def probable_axp(
     oracle: Oracle,
-    delta: float = 0.95,
-    time_limit: float | None = None,
+    delta: float = DELTA,
+    time_limit: float | None = QUERY_SECONDS,
     *,
     samples: int = SAMPLES,
     confidence: float = 0.95,

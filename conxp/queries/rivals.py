@@ -12,7 +12,7 @@ from conxp.deciders.cheapest import Best, Wanted
 from conxp.encodings.inequalities import fixed, leads
 from conxp.engine.lockstep import Meter
 from conxp.engine.oracle import Oracle, family_of, to_numpy
-from conxp.engine.plan import Clock
+from conxp.engine.plan import QUERY_SECONDS, Clock
 from conxp.engine.small_sets import Score, beam, cheapest_by_size
 from conxp.errors import ConxpError, require_count
 
@@ -57,7 +57,7 @@ def _two_outputs(family: HeadOracles, pair: list[int]) -> Any:
 def counterfactual(
     oracle: Oracle,
     target: int,
-    time_limit: float | None = None,
+    time_limit: float | None = QUERY_SECONDS,
     *,
     weights: Any = None,
     include: Iterable[int] = (),

@@ -9,7 +9,7 @@ import numpy as np
 
 from conxp.deciders import decider_of, explain
 from conxp.engine.oracle import MAX_TABLE, Oracle, as_members, concepts_of, family_of
-from conxp.engine.plan import Clock, Plan
+from conxp.engine.plan import QUERY_SECONDS, Clock, Plan
 from conxp.engine.results import GUARANTEES, PROVED, TESTED, Explanation, Guarantee, Result
 
 FIRST_LOOK = 250
@@ -46,7 +46,7 @@ class Attribution:
 
 
 def relevance(
-    oracle: Oracle, concepts: Iterable[int] | None = None, time_limit: float | None = None
+    oracle: Oracle, concepts: Iterable[int] | None = None, time_limit: float | None = QUERY_SECONDS
 ) -> Roles:
     """Which of these concepts, by default all, are necessary, relevant or irrelevant."""
     n = family_of(oracle).n
@@ -88,7 +88,7 @@ def relevance(
 
 
 def attribution(
-    source: Oracle | Result, time_limit: float | None = None, *, limit: int | None = None
+    source: Oracle | Result, time_limit: float | None = QUERY_SECONDS, *, limit: int | None = None
 ) -> Attribution:
     """From a result, or from an oracle by listing up to `limit` explanations."""
     if isinstance(source, Result):

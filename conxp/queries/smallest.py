@@ -6,7 +6,7 @@ from typing import Any
 from conxp.deciders import decider_of
 from conxp.deciders.cheapest import Best, Wanted
 from conxp.engine.oracle import Oracle, family_of
-from conxp.engine.plan import Clock, Plan
+from conxp.engine.plan import QUERY_SECONDS, Clock, Plan
 from conxp.engine.results import KINDS, Kind
 from conxp.errors import require_choice
 
@@ -14,7 +14,7 @@ from conxp.errors import require_choice
 def smallest(
     oracle: Oracle,
     kind: Kind = "axp",
-    time_limit: float | None = None,
+    time_limit: float | None = QUERY_SECONDS,
     *,
     weights: Any = None,
     include: Iterable[int] = (),

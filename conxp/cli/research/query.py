@@ -1,24 +1,10 @@
 """`conxp query`."""
 
-from typing import Annotated, Any
+from typing import Annotated
 
 from typer import Argument, Option
 
 from conxp.cli import options
-from conxp.errors import ConxpError, require_choice
-
-CONSTRAINTS = ("include", "exclude", "weights")
-# The options that each question takes. `about` is the argument after it.
-QUESTIONS = {
-    "smallest": ("kind", *CONSTRAINTS),
-    "rather-than": ("about", "kind", *CONSTRAINTS),
-    "make": ("about", *CONSTRAINTS),
-    "relevance": ("about",),
-    "attribution": (),
-    "probable": ("delta", "samples", "seed"),
-    "wcnf": ("kind", *CONSTRAINTS),
-    "smtlib": ("include",),
-}
 
 
 def command(
@@ -51,44 +37,22 @@ def command(
     wcnf               print `smallest` as a MaxSAT problem
     smtlib             print "can an erasure that spares --include change it?" as an SMT problem
     """
-    given = {name: value for name, value in locals().items() if value is not None}
-    require_choice("The question", question, QUESTIONS)
-    for name in sorted({name for names in QUESTIONS.values() for name in names} - {*QUESTIONS[question]}):
-        if name in given:
-            raise ConxpError(f"{question} takes no {'class or word' if name == 'about' else f'--{name}'}.")
-    if about is None and question in ("rather-than", "make"):
-        raise ConxpError(f"Name a class after {question}.")
-    which: Any = kind and kind.lower()
-    if kind is not None:
-        require_choice("--kind", which, ("axp", "cxp"))
+    from conxp.queries.questions import Question, answer
 
+    on, off = (None if words is None else options.separated(words) for words in (include, exclude))
+    asked = Question(
+        question, about, kind and kind.lower(), on, off, options.renaming(weights), delta, samples, seed
+    )
     from conxp.cli.research.answers import print_answer
     from conxp.cli.terminal import print_json
-    from conxp.queries import questions
     from conxp.queries.one_image import case_of
     from conxp.runs.storage import load_run
 
     case = case_of(load_run(run), image)
-    limits = questions.constraints(
-        case, options.separated(include), options.separated(exclude), options.renaming(weights)
-    )
-    if question in ("wcnf", "smtlib"):
-        problem = questions.problem(case, question, which, **limits)
-        if not json:
-            print(problem, end="")
-            return
-        answer: dict[str, Any] = {"problem": problem}
-    elif question == "make":
-        answer = questions.counterfactual(case, given["about"], time_limit, **limits)
-    elif question == "relevance":
-        answer = questions.relevance(case, about, time_limit)
-    elif question == "attribution":
-        answer = questions.attribution(case, time_limit)
-    elif question == "probable":
-        sampling = {name: given[name] for name in ("samples", "seed") if name in given}
-        answer = questions.probable_axp(case, given.get("delta", 0.95), time_limit, **sampling)
-    else:
-        answer = questions.smallest(case, which, about, time_limit, **limits)
-    asked = {"question": question, "image": case.image, "predicted": case.predicted}
-    answer = asked | {"eraser": case.run.settings.eraser, "vocabulary": list(case.words)} | answer
-    (print_json if json else print_answer)(answer)
+    found = answer(case, asked, time_limit)
+    if "problem" in found and not json:
+        print(found["problem"], end="")
+        return
+    heading = {"question": question, "image": case.image, "predicted": case.predicted}
+    about_run = {"eraser": case.run.settings.eraser, "vocabulary": list(case.words)}
+    (print_json if json else print_answer)(heading | about_run | found)

@@ -50,11 +50,10 @@ def command(
     Exits with 1 if one is false, and with 3 if a proved one could be neither confirmed nor refuted.
     """
     quota = options.count_or_all("--z3", z3)
-    from conxp.checking.run_verification import verify_run
+    from conxp.checking.entry_points import verify
     from conxp.cli.terminal import print_json
 
-    seconds = 60 if time_limit is None and quota is not None else time_limit
-    behaviors = verify_run(load_on(run, device), seconds, z3=quota)
+    behaviors = verify(load_on(run, device), "auto" if time_limit is None else time_limit, z3=quota)
     false = any(behavior.false or behavior.false_findings for behavior in behaviors)
     status = FALSE if false else UNCONFIRMED * any(behavior.unconfirmed for behavior in behaviors)
     if json:
