@@ -12,9 +12,9 @@ import numpy as np
 from pysat.examples.hitman import Hitman
 from pysat.solvers import Solver
 
-from conxp.bench.blackbox import Budget, Found
 from conxp.bench.dimacs import Formula
 from conxp.deciders import decider_of
+from conxp.deciders.enumerators import Budget, Found
 from conxp.engine.oracle import Oracle, Oracles
 from conxp.engine.results import KINDS, Kind
 

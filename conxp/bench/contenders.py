@@ -14,8 +14,8 @@ from importlib.util import find_spec
 from typing import Any, Literal, get_args
 
 from conxp.bench import baselines
-from conxp.bench.blackbox import Budget, Enumerator, Found
 from conxp.deciders import decider_of, explain_all, iter_explanations
+from conxp.deciders.enumerators import Budget, Enumerator, Found
 from conxp.engine.oracle import Oracle, Oracles
 from conxp.engine.plan import Method, Strategy
 from conxp.engine.results import Result

@@ -12,12 +12,12 @@ from typing import Any
 import numpy as np
 
 from conxp import progress as reporting
-from conxp.bench.blackbox import Budget, Enumerator
 from conxp.bench.contenders import Contender, contenders_of
 from conxp.bench.figures import Comparison, figures_of
 from conxp.bench.trial import run_trial
 from conxp.bench.workloads import Workload, load_workload
 from conxp.deciders import explain_all, monotone
+from conxp.deciders.enumerators import Budget, Enumerator
 from conxp.engine.oracle import Oracles
 from conxp.engine.plan import DEFAULT_LIMIT
 from conxp.errors import ConxpError, require_count

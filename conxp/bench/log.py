@@ -10,11 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import IO, Any, NamedTuple
 
-from conxp.bench.blackbox import BlackBox
-from conxp.engine import masks
-from conxp.engine.oracle import as_members, to_numpy
-from conxp.engine.results import KINDS, Kind
-from conxp.errors import ConxpError
+from conxp.deciders.enumerators import BlackBox, claim_of
 
 
 class Entry(NamedTuple):
@@ -47,7 +43,7 @@ class Log:
         seconds = time.perf_counter() - self.started
         if event == "found":
             row, found = detail
-            detail = row, *_checked(found, self.box.n)
+            detail = row, *claim_of(found, self.box.n)
         costs = seconds, self.box.calls, self.box.batches, max(_peak_memory() - self.memory, 0)
         self.file.write(pickle.dumps((*costs, event, detail)))
         self.started = time.perf_counter() - seconds
@@ -64,15 +60,3 @@ def _peak_memory() -> int:
     import resource
 
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
-
-
-def _checked(found: Any, n: int) -> tuple[Kind, int]:
-    """The kind, and the concepts as an int."""
-    with suppress(TypeError, ValueError):
-        kind, concepts = (found.kind, found.concepts) if hasattr(found, "kind") else found
-        given = to_numpy(concepts if hasattr(concepts, "shape") else list(concepts))
-        if len(given) == n > 2 and set(given.tolist()) <= {0, 1}:  # as numbers, these would repeat
-            given = given.astype(bool)
-        if kind in KINDS:
-            return kind, masks.to_int(as_members(given, n))
-    raise ConxpError(f"It yielded {found!r:.80}, not ('axp' or 'cxp', concepts numbered from 0 to {n - 1}).")

@@ -16,13 +16,12 @@ import traceback
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from itertools import islice
 from pathlib import Path
 from typing import IO, Any
 
-from conxp.bench.blackbox import BlackBox, Budget
 from conxp.bench.contenders import Contender
 from conxp.bench.log import Entry, Log, entries
+from conxp.deciders.enumerators import BlackBox, Budget, yielded
 from conxp.engine import masks
 from conxp.engine.oracle import Oracles
 from conxp.engine.plan import OutOfTime
@@ -133,16 +132,10 @@ def _in_turn(contender: Contender, seen: Oracles, log: Log, budget: Budget) -> b
 
 
 def _one_image(contender: Contender, seen: Oracles, row: int, log: Log, budget: Budget) -> bool:
-    oracle = seen[row]
     log.box.deadline = deadline = time.perf_counter() + budget.seconds
     log.write("start")
-    with suppress(OutOfTime):
-        if not isinstance(answer := contender.function(oracle, budget), Iterable):
-            raise ConxpError(f"It returned {answer!r:.80}, but must yield its explanations.")
-        for found in islice(answer, budget.limit):
-            log.write("found", (row, found))
-            if time.perf_counter() > deadline:
-                break
+    for found in yielded(contender.function, seen[row], budget, deadline):
+        log.write("found", (row, found))
     return time.perf_counter() > deadline
 
 

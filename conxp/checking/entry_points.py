@@ -43,7 +43,9 @@ def audit(oracles: Any, *args: Any, **options: Any) -> Any:
         return audit_oracles(oracles, *args, **options)
     from conxp.checking.run_audit import audit_run
 
-    return audit_run(oracles, *args, **({"time_limit": 3} if len(args) < 2 else {}) | options)
+    if len(args) < 2:
+        options.setdefault("time_limit", 3)
+    return audit_run(oracles, *args, **options)
 
 
 @overload
@@ -69,4 +71,6 @@ def verify(oracles: Any, *args: Any, **options: Any) -> Any:
         return verify_oracles(oracles, *args, **options)
     from conxp.checking.run_verification import verify_run
 
-    return verify_run(oracles, *args, **({} if args else {"time_limit": "auto"}) | options)
+    if not args:
+        options.setdefault("time_limit", "auto")
+    return verify_run(oracles, *args, **options)

@@ -44,8 +44,8 @@ def audit_run(
     if top is not None:
         require_count("top", top, 0)
     names: list[str | None] = [*dict.fromkeys([erasers] if isinstance(erasers, str) else erasers)] or [None]
-    for name in filter(None, names):
-        run.settings.changed(eraser=name)  # refuses a wrong name now
+    for other in filter(None, names):
+        run.settings.changed(eraser=other)  # refuses a wrong name now
     entries = []
     with progress.bar("Auditing images", sum(map(len, run.behaviors)) * len(names)) as advance:
         for name in names:

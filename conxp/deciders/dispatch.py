@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from conxp.deciders.decider import Decider
+from conxp.deciders.enumerators import explain_by
 from conxp.deciders.search import Search
 from conxp.deciders.table import Table
 from conxp.engine.naive import refuse_if_hopeless
@@ -51,7 +52,7 @@ def advance(
     shared: SharedSets | None = None,
 ) -> list[Result]:
     """Enumerate further, or with `shared`, saturate."""
-    results = list(earlier)
+    results: list[Any] = list(earlier)
     for family, rows, positions in groups:
         decider, nothing = decider_of(family, plan, clock), Result.empty(family.n, "limit", "solver")
         for position in positions:
@@ -62,7 +63,12 @@ def advance(
             rows, positions = rows[todo], positions[todo]
         known, found = [results[position] for position in positions], []
         with clock:
-            found = decider.explain(rows, known) if shared is None else decider.saturate(rows, known, shared)
+            if shared is not None:
+                found = decider.saturate(rows, known, shared)
+            elif callable(plan.method):
+                found = explain_by(plan.method, decider, rows, known)
+            else:
+                found = decider.explain(rows, known)
         found += [(result or nothing).cut_short(clock.stopped) for result in known[len(found) :]]
         for position, result in zip(positions, found, strict=True):
             results[position] = result

@@ -8,6 +8,7 @@ from typing import Any, Literal
 from conxp import cluster
 from conxp.deciders.decider import shortest_first
 from conxp.deciders.dispatch import advance, believed, decider_of
+from conxp.deciders.enumerators import Enumerator
 from conxp.deciders.remote import advance_remotely
 from conxp.deciders.resuming import adopted, any_assumed, check_results, stamped
 from conxp.engine import saturation
@@ -20,7 +21,7 @@ from conxp.errors import ConxpError
 
 def explain(
     oracle: Oracle,
-    method: Method = "xpenum",
+    method: Method | Enumerator = "xpenum",
     limit: int | Literal["auto"] | None = "auto",
     time_limit: float | None = None,
     assume_monotone: bool = False,
@@ -46,7 +47,7 @@ def explain(
 
 def explain_all(
     oracles: Sequence[Oracle],
-    method: Method = "xpenum",
+    method: Method | Enumerator = "xpenum",
     limit: int | Literal["auto"] | None = "auto",
     time_limit: float | None = None,
     assume_monotone: bool = False,
@@ -65,7 +66,8 @@ def explain_all(
     """Each oracle's AXps and CXps, batched across oracles. Ctrl-C returns what has been found.
 
     method: "xpenum"; "naive", for every explanation of up to `depth` concepts; or "xpsatenum", which is
-        "xpenum" followed by `saturate`.
+        "xpenum" followed by `saturate`. Or a function of (oracle, budget) that yields ("axp" or "cxp",
+        concepts), of which only those that hold are listed.
     limit: counts both kinds, shared evenly while both last. None is all; "auto" is 250, but all for "naive".
     time_limit: seconds, for the whole call.
     assume_monotone: trust a single check of each set, as the paper does. Explanations are then `assumed`.

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from numbers import Real
@@ -31,7 +31,7 @@ QUERY_SECONDS = 30
 class Plan:
     """The options of `explain_all`, checked once."""
 
-    method: Method = "xpenum"
+    method: Method | Callable[..., Any] = "xpenum"
     limit: int | None = DEFAULT_LIMIT
     assume_monotone: bool = False
     seed: int = 0
@@ -44,7 +44,8 @@ class Plan:
     table: bool = True
 
     def __post_init__(self) -> None:
-        require_choice("method", self.method, METHODS)
+        if not callable(self.method):
+            require_choice("method", self.method, METHODS)
         require_choice("engine", self.engine, ENGINES)
         require_choice("strategy", self.seeds, get_args(Strategy))
         require_choice("aim", self.aim, get_args(Priority))
@@ -118,11 +119,12 @@ class Clock:
     @contextmanager
     def paused(self) -> Iterator[None]:
         """For work that the limit does not count, such as compiling."""
-        left, self.deadline = self.deadline - time.monotonic(), math.inf
+        left, stopped = self.deadline - time.monotonic(), self.stopped
+        self.deadline, self.stopped = math.inf, None
         try:
             yield
         finally:
-            self.deadline = time.monotonic() + left
+            self.deadline, self.stopped = time.monotonic() + left, stopped or self.stopped
 
     def __enter__(self) -> Clock:
         return self

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from conxp.engine.results import KINDS
+from conxp.engine.results import KINDS, Kind
 from conxp.errors import ConxpError, require_choice
 from conxp.queries import export, probable, rivals, roles
 from conxp.queries.costs import Weights
@@ -64,7 +64,7 @@ def answer(case: Case, question: Question, time_limit: float | None) -> Answer:
     weights = None if question.weights is None else case.weights(question.weights)
     if name == "wcnf":
         legend = "".join(f"c variable {j} is {word!a}\n" for j, word in enumerate(case.words, 1))
-        kind = question.kind or "axp"
+        kind: Kind = question.kind or "axp"
         return {"problem": legend + export.to_wcnf(oracle, kind, weights=weights, include=on, exclude=off)}
     if name == "smtlib":
         legend = "".join(f"; erase{j} is {word!a}\n" for j, word in enumerate(case.words))

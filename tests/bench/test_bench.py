@@ -19,12 +19,13 @@ import torch
 from pysat.examples.genhard import PHP
 
 import conxp
-from conxp.bench import baselines, blackbox, harness, log, trial
-from conxp.bench.blackbox import BlackBox, Budget
+from conxp.bench import baselines, harness, log, trial
 from conxp.bench.contenders import BUILT_IN
 from conxp.bench.dimacs import read_dimacs
 from conxp.bench.workloads import load_workload
 from conxp.cli import main
+from conxp.deciders import enumerators
+from conxp.deciders.enumerators import BlackBox, Budget
 
 # Its minimal unsatisfiable subsets are {0, 1}, {2, 3} and {1, 3, 4}.
 FORMULA = "c three of them\np cnf 9 5\n7 0\n-7 0\n9 0 -9 0\n7\n9 0\n"
@@ -50,7 +51,7 @@ def now(monkeypatch):
             join(self, 0.01)
 
     monkeypatch.setattr(process, "join", join_by_the_clock)
-    for module in trial, blackbox:
+    for module in trial, enumerators:
         monkeypatch.setattr(module, "time", SimpleNamespace(perf_counter=lambda: now.value))
     return now
 
@@ -218,7 +219,7 @@ def test_a_contenders_solver_ends_with_it(formula):
 
 
 def test_the_harnesss_own_work_is_off_the_clock(formula, monkeypatch):
-    now, checked = [0.0], log._checked
+    now, checked = [0.0], log.claim_of
 
     def slowly(*found):
         now[0] += 100
@@ -230,7 +231,7 @@ def test_the_harnesss_own_work_is_off_the_clock(formula, monkeypatch):
             yield "axp", concepts
 
     monkeypatch.setattr(log, "time", SimpleNamespace(perf_counter=lambda: now[0]))
-    monkeypatch.setattr(log, "_checked", slowly)
+    monkeypatch.setattr(log, "claim_of", slowly)
     row = rows_of(formula, contenders=[], own=[two])["two"]
     assert (row.seconds, row.first_seconds, row.per_second) == (2, 1, 1)
 

@@ -2,7 +2,9 @@
 
 import json
 from collections import Counter
-from dataclasses import replace
+from dataclasses import asdict, replace
+from importlib import import_module
+from inspect import signature
 
 import numpy as np
 import pytest
@@ -13,7 +15,7 @@ from toy import WORDS, save_clip, save_images
 from truth import brute_force
 
 import conxp
-from conxp.checking import verification
+from conxp.checking import run_audit, run_verification, verification
 from conxp.checking.referees import UNSURE
 from conxp.cli import main
 from conxp.encodings.smt import Z3Question
@@ -230,3 +232,38 @@ def test_exports_are_read_by_other_solvers(cli, case):
 def test_bad_input_names_the_cause(cli, arguments, message):
     code, out = cli(*arguments.split())
     assert code == 1 and message in out
+
+
+def test_audit_and_verify_take_a_run_and_answer_as_their_commands_do(run, cli, monkeypatch):
+    assert json.loads(json.dumps(conxp.audit(run))) == cli("audit", "--json")[1]["behaviors"]
+    assert (
+        json.loads(json.dumps(conxp.verify(run), default=asdict)) == cli("verify", "--json")[1]["behaviors"]
+    )
+    limits, one = [], replace(run, behaviors=run.behaviors[:1])
+    monkeypatch.setattr(run_audit, "_entry", lambda run, behavior, seconds, *_: limits.append(seconds))
+    monkeypatch.setattr(
+        run_verification, "_verify", lambda run, behavior, seconds, z3: limits.append(seconds)
+    )
+    conxp.audit(one), conxp.audit(one, (), 5), conxp.audit_run(one)
+    conxp.verify(one), conxp.verify(one, z3=None), conxp.verify(one, 5), conxp.verify_run(one)
+    assert limits == [3, 5, None, 60, None, 5, None]
+
+
+@pytest.mark.parametrize(
+    ("name", "functions"),
+    [
+        ("query", ["smallest", "counterfactual", "relevance", "attribution", "probable_axp"]),
+        ("bench", ["benchmark"]),
+        ("experiment", ["run_experiment"]),
+    ],
+)
+def test_a_command_has_its_functions_defaults(name, functions):
+    options = signature(import_module(f"conxp.cli.research.{name}").command).parameters
+    given = {
+        option: each.default for option, each in options.items() if isinstance(each.default, int | float)
+    }
+    for function in functions:
+        own = signature(getattr(conxp, function)).parameters
+        assert {option: own[option].default for option in given if option != "json"} | {
+            "json": False
+        } == given
