@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
 from conxp.deciders.decider import Decider
 from conxp.deciders.enumerators import explain_by

@@ -236,7 +236,7 @@ def test_a_plain_predicate_loads_no_heavy_library():
         "for n in 5, 20:\n"
         "    oracle = conxp.FunctionOracle(lambda masks: masks.any(1), n)\n"
         "    results = [conxp.explain(oracle, limit=2)]\n"
-        "    conxp.audit(oracle, results), conxp.refute(oracle, [0]), conxp.smallest(oracle, time_limit=0.1)\n"
+        "    conxp.audit(oracle, results), conxp.refute(oracle, [0]), conxp.smallest(oracle, 'axp', 0.1)\n"
         "assert not {'torch', 'numba'} & set(sys.modules)"
     )
     subprocess.run([sys.executable, "-c", program], check=True)
