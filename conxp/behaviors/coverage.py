@@ -153,7 +153,7 @@ def top_findings(
     listed = histogram(results, signs, kind, each=max(CANDIDATES, MOST_COUNTED // len(results)))
     # A single check of each set is too quick to need the clock.
     decider = decider_of(oracles, Plan(assume_monotone=assume_monotone), None if assume_monotone else clock)
-    cheap = decider.name == "closed-form"
+    cheap = decider.exact and (decider.name == "closed-form" or oracles.is_sparse)
     count = max(CANDIDATES, 2 * top, cheap * min(CLOSED_FORM_CHECKS // len(results), 8192))
     members, their_signs = listed.members(count), listed.signs(count)
     members, their_signs = members[members.any(1)], their_signs[members.any(1)]

@@ -2,24 +2,66 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from itertools import islice
 from math import comb
 from typing import TYPE_CHECKING
 
 import numpy as np
 
+from conxp.engine import masks
 from conxp.engine.small_sets import Score, beam
 
 if TYPE_CHECKING:
     from conxp.oracles.heads import HeadOracles
 
 MOST_CELLS = 1 << 22
+LONGEST_TERM = 4
 
 
-def affordable(oracles: HeadOracles, images: int, logits: int) -> int:
-    """How many sets can be tried on that many images, for the work of about so many logits."""
-    each = oracles.rivals + (0 if oracles.on_logits else oracles.embeddings.shape[1])
-    return min(max(logits // (max(images, 1) * each), 200), 50_000)
+class KeptCounts:
+    """How many of some rows keep their class, when a set of up to `k` concepts is erased."""
+
+    def __init__(self, oracles: HeadOracles, rows: np.ndarray, k: int) -> None:
+        self.oracles, self.rows = oracles, rows
+        self.terms = _terms(oracles, rows, k) if oracles.is_sparse and k <= LONGEST_TERM else None
+        """Where known, a count is the sum of the terms of the set's subsets, however many rows there are."""
+
+    def affordable(self, logits: int) -> int:
+        """How many sets can be tried, for the work of about so many logits."""
+        oracles = self.oracles
+        each = max(len(self.rows), 1) * (
+            oracles.rivals + (0 if oracles.on_logits else oracles.embeddings.shape[1])
+        )
+        return min(max(logits // (each if self.terms is None else 500), 200), 50_000)
+
+    def __call__(self, erased: np.ndarray) -> np.ndarray:
+        if (terms := self.terms) is None:
+            return count_kept(self.oracles, self.rows, erased)
+        counts = np.full(len(erased), terms[0])
+        for index, whole in enumerate(masks.to_ints(masks.pack(erased))):
+            total, part = 0, whole
+            while part:
+                total, part = total + terms.get(part, 0), part - 1 & whole
+            counts[index] += total
+        return counts
+
+
+def _terms(oracles: HeadOracles, rows: np.ndarray, k: int) -> Counter[int]:
+    """The Möbius transform of each row's answers, summed over the rows."""
+    terms: Counter[int] = Counter()
+    for places, width in oracles.alike(rows):
+        short = masks.all_masks(width).sum(1) <= k
+        table = np.zeros((len(places), 1 << width), np.int32)
+        table[:, short] = oracles.kept_live(rows[places], ~masks.all_masks(width)[short])
+        for concept in range(width):
+            halves = table.reshape(-1, 2, 1 << concept)
+            halves[:, 1] -= halves[:, 0]
+        owners, sets = (table * short).nonzero()
+        bits = masks.spread(sets, oracles.columns(rows[places])[owners], oracles.n)
+        for members, term in zip(masks.to_ints(bits), table[owners, sets].tolist(), strict=True):
+            terms[members] += term
+    return terms
 
 
 def score_subsets(score: Score, n: int, k: int, most_tried: int) -> tuple[np.ndarray, np.ndarray, bool]:
@@ -38,7 +80,7 @@ def score_subsets(score: Score, n: int, k: int, most_tried: int) -> tuple[np.nda
 
 def count_kept(oracles: HeadOracles, rows: np.ndarray, erased: np.ndarray) -> np.ndarray:
     """int64[B]: how many of the rows keep their class when each of bool[B, n] is erased."""
-    step, counts = max(1, MOST_CELLS // (oracles.n * oracles.rivals)), np.zeros(len(erased), np.int64)
+    step, counts = max(1, MOST_CELLS // (max(oracles.n, 1) * oracles.rivals)), np.zeros(len(erased), np.int64)
     for start in range(0, len(rows), step):
         counts += oracles.kept_grid(rows[start : start + step], ~erased).sum(0)
     return counts

@@ -1,24 +1,26 @@
 """One set of concepts for a whole behaviour: the smallest that suffices, and the one that changes the most.
 
-A quick search finds a good set. With a closed form, CP-SAT then improves it or proves it best. Its integer
-rows are rounded so that no true solution is lost, and the oracles recheck whatever it returns.
+A quick search finds a good set. With a closed form, or few live concepts in each image, CP-SAT then improves
+it or proves it best. Its integer rows are rounded so that no true solution is lost, and the oracles recheck
+whatever it returns.
 """
 
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from conxp.behaviors.erasures import affordable, count_kept, kept_after, score_subsets
-from conxp.deciders import decider_of
+from conxp.behaviors.erasures import KeptCounts, kept_after, score_subsets
+from conxp.deciders import decider_of, explain_all
 from conxp.deciders.decider import Decider
 from conxp.deciders.table import Table
 from conxp.engine import masks
-from conxp.engine.oracle import Linear, concepts_of
+from conxp.engine.oracle import MAX_TABLE, Linear, concepts_of
 from conxp.engine.plan import Clock
 from conxp.engine.results import GUARANTEES, Guarantee, Result
 from conxp.errors import ConxpError, require_count
@@ -47,8 +49,8 @@ def smallest_sufficient(
 ) -> ConceptSet:
     """While these concepts stay, no erasure of the others changes the answer, for `share` of the images.
 
-    With no closed form, every mask is tried up to 16 concepts. Past that, or if `time_limit` is 0, the set is
-    built from the AXps in `results`, and has their guarantee.
+    With neither a closed form nor few live concepts, every mask is tried up to 16 concepts. Past that, or if
+    `time_limit` is 0, the set is built from the AXps in `results`, and has their guarantee.
     """
     if not (isinstance(share, int | float | np.floating) and 0 < share <= 1):
         raise ConxpError(f"share must be above 0 and at most 1, not {share!r}.")
@@ -60,10 +62,12 @@ def smallest_sufficient(
             f"suffices for {share:.0%} of them. Ask for a smaller share."
         )
     decider = decider_of(oracles)
-    if decider.linear is not None:
-        return _sufficient_against(*_threats(decider.linear), decider, needed, clock)
-    if isinstance(decider, Table) and (time_limit != 0 or not results):
+    if isinstance(decider, Table) and oracles.n <= MAX_TABLE and (time_limit != 0 or not results):
         return _sufficient_by_table(decider, needed)
+    if oracles.is_sparse:
+        return _sufficient_from_everything(oracles, needed, standing, clock)
+    if decider.linear is not None:
+        return _sufficient_in_closed_form(decider, decider.linear, needed, clock)
     return _sufficient_from_axps(results, oracles.n, needed, standing)
 
 
@@ -105,6 +109,33 @@ def _sufficient_from_axps(results: Sequence[Result], n: int, needed: int, standi
     return found
 
 
+def _sufficient_from_everything(oracles: HeadOracles, needed: int, standing: int, clock: Clock) -> ConceptSet:
+    """With all explanations at hand, a set suffices for the images whose every CXp it meets."""
+    results = explain_all(oracles, limit=None)
+    if any(result.stopped == "interrupt" for result in results):
+        raise KeyboardInterrupt
+    found = _sufficient_from_axps(results, oracles.n, needed, standing)
+    if not (found.concepts and clock.remaining and all(result.complete for result in results)):
+        return replace(found, optimal=not found.concepts)
+    from conxp.encodings import cpsat
+
+    alike = Counter(tuple(masks.to_ints(result.cxps.bits)) for result in results)
+    (model, erased), served = cpsat.new_model(oracles.n), []
+    for cxps, count in alike.items():
+        if not clock.remaining:
+            return found
+        served.append(count * (flag := model.new_bool_var("")))
+        for cxp in cxps:
+            model.add_bool_or([~flag, *(~erased[concept] for concept in masks.indices(cxp))])
+    model.add(sum(served) >= needed)
+    most, bound = cpsat.improve(model, erased, sum(erased), oracles.n - len(found.concepts), clock)
+    if most is not None:
+        kept = masks.to_int(~most)
+        count = sum(count for cxps, count in alike.items() if all(cxp & kept for cxp in cxps))
+        found = _found(~most, count, len(results), False)
+    return replace(found, optimal=oracles.n - len(found.concepts) >= bound)
+
+
 def _threats(linear: Linear, most: int | None = None) -> tuple[np.ndarray, np.ndarray]:
     """A row for each image and each rival that erasing `most` concepts might let win: the image's number, and
     the share of that margin that each concept's erasure takes. Images that are already changed have none.
@@ -119,14 +150,13 @@ def _threats(linear: Linear, most: int | None = None) -> tuple[np.ndarray, np.nd
     return np.array(owners, int), np.concatenate(shares)
 
 
-def _sufficient_against(
-    owners: np.ndarray, drops: np.ndarray, decider: Decider, needed: int, clock: Clock
-) -> ConceptSet:
+def _sufficient_in_closed_form(decider: Decider, linear: Linear, needed: int, clock: Clock) -> ConceptSet:
     rows = np.arange(len(decider))
 
     def count(kept: np.ndarray) -> int:
         return int(decider.kept(rows, np.tile(kept, (len(rows), 1))).sum())
 
+    owners, drops = _threats(linear)
     harm, spare = drops.clip(0, 1), count(np.ones(decider.n, bool)) - needed
     kept = next(kept for kept in reversed(_eliminate(owners, harm, spare)) if count(kept) >= needed)
     optimal = kept.sum() == 0 or (kept.sum() == 1 and count(np.zeros_like(kept)) < needed)
@@ -178,15 +208,20 @@ def most_changing(
     require_count("k", k)
     clock, everything = Clock(time_limit), np.arange(len(oracles))
     rows = everything[kept_after(oracles, everything, np.zeros(oracles.n, bool))]
+    kept = KeptCounts(oracles, rows, k)
 
     def changed(erased: np.ndarray) -> np.ndarray:
-        return len(rows) - count_kept(oracles, rows, erased)
+        return len(rows) - kept(erased)
 
-    sets, counts, exhaustive = score_subsets(changed, oracles.n, k, affordable(oracles, len(rows), logits))
+    sets, counts, exhaustive = score_subsets(changed, oracles.n, k, kept.affordable(logits))
     best, count = sets[0] & (counts[0] > 0), int(counts[0])
     optimal = exhaustive or count == len(rows)
-    if not optimal and oracles.linear is not None and clock.remaining:
-        erased, bound = _change_most(*_threats(oracles.linear, k), k, count, clock)
+    if not optimal and clock.remaining:
+        erased, bound = None, math.inf
+        if kept.terms is not None:
+            erased, bound = _change_most_by_terms(kept.terms, oracles.n, k, count, clock)
+        elif oracles.linear is not None:
+            erased, bound = _change_most(*_threats(oracles.linear, k), k, count, clock)
         if erased is not None and (actual := int(changed(erased[None])[0])) > count:
             best, count = erased, actual
         optimal = count >= bound
@@ -206,3 +241,16 @@ def _change_most(owners: np.ndarray, drops: np.ndarray, k: int, known: int, cloc
         model.add_at_most_one(flags)
     model.add(sum(x) <= k)
     return cpsat.improve(model, x, sum(flag for flags in wins.values() for flag in flags), known, clock)
+
+
+def _change_most_by_terms(terms: Mapping[int, int], n: int, k: int, known: int, clock: Clock) -> Improved:
+    from conxp.encodings import cpsat
+
+    (model, x), score = cpsat.new_model(n), []
+    for members, term in terms.items():
+        if members and term:
+            erased, own = model.new_bool_var(""), [x[concept] for concept in masks.indices(members)]
+            model.add_min_equality(erased, own)
+            score.append(-term * erased)
+    model.add(sum(x) <= k)
+    return cpsat.improve(model, x, sum(score), known, clock)

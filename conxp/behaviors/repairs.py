@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Literal
 
 import numpy as np
 
-from conxp.behaviors.erasures import affordable, count_kept, kept_after, score_subsets
+from conxp.behaviors.erasures import KeptCounts, count_kept, kept_after, score_subsets
 from conxp.errors import require_count
 
 if TYPE_CHECKING:
@@ -61,8 +61,8 @@ def search_repairs(
     after taking off the right answers that the others lose. Their gain earns nothing: it is another repair's.
     """
     require_count("k", k)
-    most_tried = affordable(truth, len(mistakes), SEARCH_LOGITS)
-    sets, fixed, _ = score_subsets(lambda erased: count_kept(truth, mistakes, erased), truth.n, k, most_tried)
+    fixes = KeptCounts(truth, mistakes, k)
+    sets, fixed, _ = score_subsets(fixes, truth.n, k, fixes.affordable(SEARCH_LOGITS))
     single = np.flatnonzero(sets.sum(1) == 1)[: WEIGHED // 4]
     weighed = np.union1d(np.arange(min(WEIGHED, len(sets))), single)
     weighed = weighed[fixed[weighed] > 0]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -59,7 +59,7 @@ def monotonicity(
     time_limit: float | None = None,
     seed: int = 0,
 ) -> Monotonicity:
-    """Exact with a closed form or up to 16 concepts, and otherwise a search. `results` give it a start."""
+    """Exact with a closed form or up to 16 live concepts, and otherwise a search. `results` help it."""
     require_count("seed", seed, 0)
     groups = by_family([oracles] if isinstance(oracles, Oracle) else oracles)
     if results is not None:
@@ -68,38 +68,43 @@ def monotonicity(
     starts: dict[int, Result] = dict(enumerate(results or ()))
     for family, rows, positions in groups:
         # True CXps only just flip, so they are the easiest to undo.
-        if family.linear is not None:
+        if family.linear is not None and not family.is_sparse:
             listed = explain_all([Oracle(family, row) for row in rows.tolist()], limit=2 * STARTS)
             starts.update(zip(positions.tolist(), listed, strict=True))
-    jobs: dict[int, tuple[Meter, int]] = {}
-    clock, rng = Clock(time_limit), np.random.default_rng(seed)
-    for family, rows, positions in groups:
-        meter = Meter(family, clock)
-        jobs.update(zip(positions.tolist(), ((meter, row) for row in rows.tolist()), strict=True))
-    findings: list[Conclusion] = ["not checked"] * len(jobs)
-    violations: list[Violation | None] = [None] * len(jobs)
+    clock, rng, count = (
+        Clock(time_limit),
+        np.random.default_rng(seed),
+        sum(len(rows) for _, rows, _ in groups),
+    )
+    findings: list[Conclusion] = ["not checked"] * count
+    violations: list[Violation | None] = [None] * count
     blame: Counter[int] = Counter()
 
-    def record(position: int, changed: np.ndarray, restored: np.ndarray) -> None:
-        findings[position] = "violated" if len(changed) else "no violation found"
+    def record(position: int, changed: np.ndarray, restored: np.ndarray, exact: bool = False) -> None:
+        findings[position] = "violated" if len(changed) else "monotone" if exact else "no violation found"
         if len(changed):
             fewest = changed.sum(1).argmax()
             violations[position] = Violation(changed[fewest].copy(), restored[fewest].copy())
             blame.update(set((changed ^ restored).argmax(1).tolist()))
 
+    jobs = [(Meter(family, clock), family.is_sparse, rows, positions) for family, rows, positions in groups]
     with clock:
-        for position, (meter, row) in jobs.items():
-            result = starts.get(position)
-            if meter.oracles.is_monotone or (result is not None and _cannot_change(result)):
-                findings[position] = "monotone"
-            elif result is not None and len(result.cxps):
-                record(position, *_beyond(meter, row, ~result.cxps[:STARTS].masks()))
-        for position, (meter, row) in jobs.items():
-            if findings[position] in ("not checked", "no violation found"):
-                changed, restored, exact = _look_closely(meter, row, rng)
-                record(position, changed, restored)
-                if exact and not len(changed):
+        for meter, sparse, rows, positions in jobs:
+            for row, position in zip(rows.tolist(), positions.tolist(), strict=True):
+                result = starts.get(position)
+                if meter.oracles.is_monotone or (result is not None and _cannot_change(result)):
                     findings[position] = "monotone"
+                elif result is not None and len(result.cxps) and not sparse:
+                    record(position, *_beyond(meter, row, ~result.cxps[:STARTS].masks()))
+        for meter, sparse, rows, positions in jobs:
+            todo = [findings[position] not in ("violated", "monotone") for position in positions]
+            rows, positions = rows[todo], positions[todo]
+            if sparse:
+                for place, changed, restored in _by_table(meter, rows):
+                    record(positions[place], changed, restored, True)
+            else:
+                for row, position in zip(rows.tolist(), positions, strict=True):
+                    record(position, *_look_closely(meter, row, rng))
     if clock.stopped == "interrupt":
         raise KeyboardInterrupt
     worst_first = sorted(blame.items(), key=lambda item: (-item[1], item[0]))
@@ -132,17 +137,28 @@ def _look_closely(meter: Meter, row: int, rng: np.random.Generator) -> tuple[np.
     family, n = meter.oracles, meter.oracles.n
     if family.linear is not None and (answer := _by_solver(family.linear, meter, row)) is not None:
         return *answer, True
-    if n <= MAX_TABLE:
-        masks, kept = all_masks(n), meter.kept(row, all_masks(n))
-        changed = np.flatnonzero(~kept)
-        owners, concepts = kept[changed[:, None] & ~(1 << np.arange(n))].nonzero()
-        return masks[changed[owners]], masks[changed[owners] ^ 1 << concepts], True
+    if family.widths[row] <= MAX_TABLE:
+        return *next(_by_table(meter, np.array([row])))[1:], True
     places = rng.random((max(2, CHAIN_MASKS // n), n))
     if family.graded:  # half of the chains erase first what harms one of the closest rivals
         margins = meter.ask_row(family.margins, row, ~np.eye(n + 1, n, -1, dtype=bool))
         harmful = (margins[1:] < margins[0]).T[np.argsort(margins[0])[: len(places) // 2]]
         places[: len(harmful)] -= harmful
     return *_along(meter, row, places.argsort(1).argsort(1)[:, None] >= np.arange(n + 1)[:, None]), False
+
+
+def _by_table(meter: Meter, rows: np.ndarray) -> Iterator[tuple[int, np.ndarray, np.ndarray]]:
+    """Each place in `rows`, with all its violations."""
+    family = meter.oracles
+    for places, width in family.alike(rows):
+        masks = all_masks(width)
+        tables = np.hstack([*meter.live_batches(rows[places], masks)])
+        for place, kept, columns in zip(places, tables, family.columns(rows[places]), strict=True):
+            changed = np.flatnonzero(~kept)
+            owners, concepts = kept[changed[:, None] & ~(1 << np.arange(width))].nonzero()
+            pair = np.ones((2, len(owners), family.n), bool)
+            pair[:, :, columns] = masks[changed[owners]], masks[changed[owners] ^ 1 << concepts]
+            yield place, *pair
 
 
 def _by_solver(linear: Linear, meter: Meter, row: int) -> tuple[np.ndarray, np.ndarray] | None:

@@ -14,6 +14,7 @@ import numpy as np
 
 from conxp.encodings.network import Network, networks_of
 from conxp.encodings.smt import Z3Question
+from conxp.engine.lockstep import Meter
 from conxp.engine.masks import all_masks, subsets
 from conxp.engine.oracle import Oracle, Oracles, to_numpy
 from conxp.engine.plan import Clock
@@ -24,7 +25,7 @@ Referee = Callable[[np.ndarray], np.ndarray]
 MOST_TRIED = 16
 QUICKER_TRIED = 13
 """Up to this size, trying a set's subsets is quicker than a solver."""
-TABLES_AT_ONCE = 256
+ROWS_AT_ONCE = 256
 
 
 def with_own_ties(oracles: Any) -> Any:
@@ -32,7 +33,7 @@ def with_own_ties(oracles: Any) -> Any:
     if not hasattr(oracles, "rounding"):
         return oracles
     if oracles.affine is None:
-        parts = [oracles.forward(part.clone()) for part in oracles.embeddings.split(TABLES_AT_ONCE)]
+        parts = [oracles.forward(part.clone()) for part in oracles.embeddings.split(ROWS_AT_ONCE)]
         sizes = np.abs(np.nan_to_num(np.concatenate([to_numpy(part) for part in parts]), neginf=0))
         sizes = sizes.clip(max=1024 * sizes.min(1, keepdims=True).clip(1))
     else:
@@ -50,7 +51,7 @@ def referees(oracles: Oracles, clock: Clock) -> tuple[str, Iterator[Referee]]:
     networks, rows = networks_of(oracles), range(len(oracles))
     if networks is not None and not networks.rest:
         return "arithmetic", (by_arithmetic(networks[row]) for row in rows)
-    if oracles.n <= MOST_TRIED:
+    if oracles.widths.max() <= MOST_TRIED:
         return "every erasure", _by_tables(oracles)
     if networks is not None:
         return "CP-SAT", (_by_cpsat(oracles, row, networks[row], clock) for row in rows)
@@ -137,22 +138,26 @@ def _one_by_one(can_flip: Callable[[np.ndarray], bool | None], clock: Clock) -> 
 
 
 def _try_subsets(oracles: Oracles, row: int, erasable: np.ndarray) -> bool | None:
+    erasable = erasable & oracles.live[row]
     if not oracles[row](~erasable[None])[0]:
         return True
     return None if erasable.sum() > MOST_TRIED else not oracles[row](~subsets(erasable)).all()
 
 
 def _by_tables(oracles: Oracles) -> Iterator[Referee]:
-    n = oracles.n
-    for start in range(0, len(oracles), TABLES_AT_ONCE):
-        rows = np.arange(start, min(start + TABLES_AT_ONCE, len(oracles)))
-        flips = np.ascontiguousarray(~oracles.kept_grid(rows, ~all_masks(n)).T)
-        for concept in range(n):  # a set can flip if it can without this concept
-            halves = flips.reshape(-1, 2, len(rows) << concept)
-            halves[:, 1] |= halves[:, 0]
-        for table in flips.T:
-            yield partial(_look_up, table)
+    meter, everyone = Meter(oracles, Clock()), np.arange(len(oracles))
+    for part in oracles.parts(everyone):
+        tables: dict[int, np.ndarray] = {}
+        for places, width in oracles.alike(everyone[part]):
+            rows = everyone[part][places]
+            flips = np.ascontiguousarray(~np.hstack([*meter.live_batches(rows, ~all_masks(width))]).T)
+            for concept in range(width):  # a set can flip if it can without this concept
+                halves = flips.reshape(-1, 2, len(rows) << concept)
+                halves[:, 1] |= halves[:, 0]
+            tables.update(zip(rows.tolist(), flips.T, strict=True))
+        yield from (partial(_look_up, tables[row], oracles.live[row]) for row in sorted(tables))
 
 
-def _look_up(table: np.ndarray, sets: np.ndarray) -> np.ndarray:
+def _look_up(table: np.ndarray, live: np.ndarray, sets: np.ndarray) -> np.ndarray:
+    sets = sets[:, live]
     return table[sets @ (1 << np.arange(sets.shape[1]))].astype(int)

@@ -3,6 +3,7 @@
 from abc import abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import cached_property
 
 import numpy as np
 
@@ -30,6 +31,10 @@ class Decider(Oracles):
 
     def __len__(self) -> int:
         return len(self.source)
+
+    @cached_property
+    def live(self) -> np.ndarray:
+        return self.source.live
 
     @property
     def exact(self) -> bool:

@@ -10,7 +10,7 @@ from conxp.deciders.enumerators import explain_by
 from conxp.deciders.search import Search
 from conxp.deciders.table import Table
 from conxp.engine.naive import refuse_if_hopeless
-from conxp.engine.oracle import MAX_TABLE, Groups, Oracles
+from conxp.engine.oracle import Groups, Oracles
 from conxp.engine.plan import Clock, Plan
 from conxp.engine.results import PROVED, Result
 from conxp.engine.saturation import SharedSets
@@ -40,7 +40,7 @@ def decider_of(family: Oracles, plan: Plan | None = None, clock: Clock | None = 
             else Search(ClosedForm(family, plan, clock), plan, clock)
         )
     family = family.source if type(family) is Search else family
-    if isinstance(family, Table) or (plan.table and not family.is_monotone and family.n <= MAX_TABLE):
+    if isinstance(family, Table) or (plan.table and not family.is_monotone and family.is_small):
         return Table(family, plan, clock)
     return Search(family, plan, clock)
 
@@ -58,14 +58,15 @@ def advance(
         decider, nothing = decider_of(family, plan, clock), Result.empty(family.n, "limit", "solver")
         for position in positions:
             results[position] = (result := results[position]) and believed(result, decider)
-        if shared is None:  # least advanced first, so that repeated calls under a time limit reach all
-            todo = [place for place, at in enumerate(positions) if not _is_finished(results[at], plan)]
+        limit = None if shared else plan.limit
+        todo = [place for place, at in enumerate(positions) if not _is_finished(results[at], limit)]
+        if not shared:  # least advanced first, so that repeated calls under a time limit reach all
             todo.sort(key=lambda place: getattr(results[positions[place]], "count", 0))
-            rows, positions = rows[todo], positions[todo]
+        rows, positions = rows[todo], positions[todo]
         known, found = [results[position] for position in positions], []
         with clock:
-            if shared is not None:
-                found = decider.saturate(rows, known, shared)
+            if shared:
+                found = decider.saturate(rows, known, shared) if known else []
             elif callable(plan.method):
                 found = explain_by(plan.method, decider, rows, known)
             else:
@@ -87,6 +88,6 @@ def believed(result: Result, decider: Decider) -> Result:
     )
 
 
-def _is_finished(result: Result | None, plan: Plan) -> bool:
-    enough = math.inf if plan.limit is None else max(plan.limit, 1)
+def _is_finished(result: Result | None, limit: int | None) -> bool:
+    enough = math.inf if limit is None else max(limit, 1)
     return result is not None and (result.complete or result.count >= enough)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -34,18 +35,17 @@ def advance_remotely(
 
     def jobs() -> Iterator[tuple[tuple[Oracles, list[int], list[int]], Any]]:
         for family, all_rows, all_positions in groups:
-            decider_of(family, plan)  # refuses here what does not fit
+            # Some of a family's rows might be small enough for a table, where the whole is not.
+            own = replace(plan, table=decider_of(family, plan).name == "table")
             for start in range(0, len(all_rows), size):
                 rows, positions = all_rows[start : start + size], all_positions[start : start + size].tolist()
                 # Time is sent as what remains, since machines' clocks differ.
-                job = family.take(rows), [earlier[position] for position in positions], clock.remaining
+                job = family.take(rows), [earlier[position] for position in positions], own, clock.remaining
                 yield (family, rows.tolist(), positions), job
 
     results: dict[int, Result] = {}
     with clock:
-        for (family, rows, positions), (found, tables) in cluster.spread(
-            client, _work, (plan, shared), jobs()
-        ):
+        for (family, rows, positions), (found, tables) in cluster.spread(client, _work, shared, jobs()):
             results.update(zip(positions, found, strict=True))
             if family.tables is not None:  # so that later questions need not ask every mask again
                 family.tables.update({rows[index]: table for index, table in tables.items()})
@@ -57,9 +57,9 @@ def advance_remotely(
 
 
 def _work(
-    stage: tuple[Plan, SharedSets | None], job: tuple[Sequence[Oracle], list[Any], float]
+    shared: SharedSets | None, job: tuple[Sequence[Oracle], list[Any], Plan, float]
 ) -> tuple[list[Result], dict[int, np.ndarray]]:
-    (plan, shared), (oracles, earlier, seconds) = stage, job
+    oracles, earlier, plan, seconds = job
     ((family, rows, _),) = groups = by_family(oracles)
     found = advance(groups, earlier, plan, Clock(seconds), shared)
     known = family.tables or {}

@@ -68,7 +68,9 @@ class Search(Decider):
             return Checks(self.oracles, self.plan, found)
         prove = self.prover
         prover = None if prove is None else lambda erasable: prove(row, erasable, self.clock.remaining)
-        return SearchingChecks(self.oracles, self.plan, found, prover, most_tried)
+        return SearchingChecks(
+            self.oracles, self.plan, found, masks.to_int(self.live[row]), prover, most_tried
+        )
 
     def enumerator(self, checks: Checks) -> Task[Stop | None]:
         if self.plan.method == "naive":
@@ -83,11 +85,9 @@ class Search(Decider):
         self, rows: np.ndarray, earlier: Sequence[Result], shared: saturation.SharedSets
     ) -> list[Result]:
         def task(checks: Checks, index: int) -> Task[Stop | None]:
-            before = earlier[index]
-            if not before.complete:
-                yield from saturation.saturate(checks, shared, self.clock, self.block)
+            yield from saturation.saturate(checks, shared, self.clock, self.block)
             retracted = any(retraction for *_, retraction in checks.found.log)
-            return before.stopped or ("limit" if retracted else None)
+            return earlier[index].stopped or ("limit" if retracted else None)
 
         return [
             replace(after, shortest_through=before.shortest_through)
@@ -188,7 +188,7 @@ class Search(Decider):
         found, floor = cheapest_by_size(
             lambda sets: ~first.kept(row, ~sets),
             wanted.include,
-            ~wanted.exclude,
+            self.live[row] & ~wanted.exclude,
             wanted.costs,
             None,
             first.clock,

@@ -1,6 +1,7 @@
 """Few concepts: ask every mask once, and read the monotone question and all explanations off the answers.
 
-A table is a row of packed bits. Bit m says that every superset of mask m keeps the prediction.
+A row's table covers its live concepts alone. It is packed, and bit m says that every superset of mask m keeps
+the prediction.
 """
 
 import math
@@ -8,6 +9,7 @@ import time
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cache
+from itertools import pairwise
 
 import numpy as np
 
@@ -32,7 +34,7 @@ class Table(Search):
     def __init__(self, source: Oracles, plan: Plan, clock: Clock) -> None:
         super().__init__(source.source if isinstance(source, Table) else source, plan, clock)
         self.tables: dict[int, np.ndarray] = {} if source.tables is None else source.tables
-        self.meter = Meter(self.source, clock)
+        self.meter, self.sparse = Meter(self.source, clock), self.source.is_sparse
         self.begun: dict[int, np.ndarray] = {}
         """The first answers of rows whose tables were cut short."""
 
@@ -40,24 +42,20 @@ class Table(Search):
     def oracles(self) -> Oracles:
         return self
 
-    def _parts(self, rows: np.ndarray) -> list[slice]:
-        step = self.source.shared_rows
-        return [slice(start, start + step) for start in range(0, len(rows), step)]
-
     def prepare(self, rows: np.ndarray) -> None:
-        missing = np.array([row for row in np.unique(rows).tolist() if row not in self.tables], int)
-        for part in self._parts(missing):
-            safe = np.packbits(self._answers(missing[part]), axis=1, bitorder="little")
-            for concept, has in enumerate(_having(self.n)):
+        missing = np.array(sorted({*rows.tolist()}.difference(self.tables)), int)
+        for places, width in self.source.alike(missing) if len(missing) else ():
+            safe = np.packbits(self._answers(missing[places], width), axis=1, bitorder="little")
+            for concept, has in enumerate(_having(width)):
                 safe &= _toggled(safe, concept) | has
-            self.tables.update(zip(missing[part].tolist(), safe, strict=True))
+            self.tables.update(zip(missing[places].tolist(), safe, strict=True))
 
-    def _answers(self, rows: np.ndarray) -> np.ndarray:
+    def _answers(self, rows: np.ndarray, width: int) -> np.ndarray:
         begun = [self.begun.get(row, np.zeros(0, bool)) for row in rows.tolist()]
         done = min(map(len, begun))
         parts = [np.array([answers[:done] for answers in begun])]
         try:
-            for part in self.meter.grid_batches(self.source.kept_grid, rows, sets.all_masks(self.n)[done:]):
+            for part in self.meter.live_batches(rows, sets.all_masks(width)[done:]):
                 parts.append(part)  # one at a time, so that a stop keeps them
         except BaseException:
             self.begun.update(zip(rows.tolist(), np.concatenate(parts, axis=1), strict=True))
@@ -65,35 +63,54 @@ class Table(Search):
         return np.concatenate(parts, axis=1)
 
     def margins(self, rows: np.ndarray, masks: np.ndarray) -> np.ndarray:
-        self.prepare(rows)
         distinct, which = np.unique(rows, return_inverse=True)
-        index = sets.pack(masks)[:, 0].astype(np.intp)
-        tables = np.array([self.tables[row] for row in distinct.tolist()], np.uint8, ndmin=2)
-        return (tables[which, index >> 3] >> (index & 7) & 1)[:, None] - 0.5
+        self.prepare(distinct)
+        if self.sparse:
+            index = np.einsum("ij,ij->i", masks, _bit_values(self.live[distinct])[which])
+        else:
+            index = sets.pack(masks)[:, 0].astype(np.intp)
+        tables = [np.zeros(0, np.uint8), *(self.tables[row] for row in distinct.tolist())]
+        places = np.cumsum([len(table) for table in tables])[which] + (index >> 3)
+        return (np.concatenate(tables)[places] >> (index & 7) & 1)[:, None] - 0.5
 
-    def _minimal(self, rows: np.ndarray, kind: Kind) -> np.ndarray:
-        """bool[rows, sets]: an AXp is a least safe mask, and a CXp what a greatest unsafe one lacks."""
+    def _minimal(self, rows: np.ndarray, kind: Kind) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """Places in `rows`, with bool[places, sets] for their explanations.
+
+        An AXp is a least safe mask, and a CXp is what a greatest unsafe one lacks.
+        """
         self.prepare(rows)
-        safe = np.array([self.tables[row] for row in rows.tolist()])
-        found = safe.copy() if kind == "axp" else ~safe
-        for concept, has in enumerate(_having(self.n)):
-            found &= ~(_toggled(safe, concept) & has) if kind == "axp" else _toggled(safe, concept) | has
-        found = np.unpackbits(found, axis=1, count=1 << self.n, bitorder="little").view(bool)
-        return found if kind == "axp" else found[:, ::-1]
+        for places, width in self.source.alike(rows):
+            safe = np.array([self.tables[row] for row in rows[places].tolist()])
+            found = safe.copy() if kind == "axp" else ~safe
+            for concept, has in enumerate(_having(width)):
+                found &= ~(_toggled(safe, concept) & has) if kind == "axp" else _toggled(safe, concept) | has
+            found = np.unpackbits(found, axis=1, count=1 << width, bitorder="little").view(bool)
+            yield places, found if kind == "axp" else found[:, ::-1]
 
     def everything(self, rows: np.ndarray, kind: Kind) -> list[np.ndarray]:
         """Each row's explanations, in order, as rows of bits."""
-        found = map(np.flatnonzero, self._minimal(rows, kind))
-        return [own[np.bitwise_count(own).argsort(kind="stable")].astype(np.uint64)[:, None] for own in found]
+        listed: dict[int, np.ndarray] = {}
+        for places, found in self._minimal(rows, kind):
+            owners, own = np.divmod(np.flatnonzero(found), found.shape[1])
+            own = own[np.lexsort((np.bitwise_count(own), owners))]
+            bits = own.view(np.uint64)[:, None]
+            if self.sparse:
+                bits = sets.spread(own, self.source.columns(rows[places])[owners], self.n)
+            ends = pairwise(owners.searchsorted(range(len(places) + 1)).tolist())
+            listed.update(zip(places.tolist(), (bits[start:end] for start, end in ends), strict=True))
+        return [listed[place] for place in range(len(rows))]
 
     def judge(
         self, rows: np.ndarray, kind: Kind, members: np.ndarray, where: np.ndarray | bool = True
     ) -> np.ndarray:
-        codes = np.zeros((len(rows), len(members)), np.uint8)
-        places = np.flatnonzero(np.broadcast_to(where, codes.shape).any(1))
-        for part in (places[part] for part in self._parts(places)):
-            codes[part] = PROVED * self._minimal(rows[part], kind)[:, sets.pack(members)[:, 0]]
-        return codes * where
+        codes, weights = np.zeros((len(rows), len(members)), np.uint8), members.T.astype(np.float32)
+        asked = np.flatnonzero(np.broadcast_to(where, codes.shape).any(1))
+        for places, found in self._minimal(rows[asked], kind):
+            live, size = self.live[rows[asked[places]]], found.shape[1]
+            # A member that is not live takes the set past the table's end.
+            index = (np.where(live, _bit_values(live), size).astype(np.float32) @ weights).astype(np.intp)
+            codes[asked[places]] = np.take_along_axis(found, index & size - 1, 1) & (index < size)
+        return codes * np.uint8(PROVED) * where
 
     def refute(self, rows: np.ndarray, kept: np.ndarray) -> list[np.ndarray | None]:
         """The table knows that there is a flip, but not which."""
@@ -106,7 +123,7 @@ class Table(Search):
         return Best.of(kind, None, wanted.costs, 0)
 
     def saturate(self, rows: np.ndarray, earlier: Sequence[Result], shared: SharedSets) -> list[Result]:
-        self.prepare(rows[[not result.complete for result in earlier]])
+        self.prepare(rows)
         return super().saturate(rows, earlier, shared)
 
     def events(self, row: int, earlier: Result | None) -> Iterator[Event]:
@@ -118,7 +135,7 @@ class Table(Search):
         self.begun |= {row: before.answers for row, before in jobs if before and before.answers is not None}
         results: list[Result] = []
         with clock:
-            for part in self._parts(rows):
+            for part in self.source.parts(rows):
                 self.prepare(rows[part])
                 if self.plan.solver:
                     results += super().explain(rows[part], earlier[part])
@@ -157,6 +174,11 @@ class Table(Search):
             "table",
             shortest_through=through,
         )
+
+
+def _bit_values(live: np.ndarray) -> np.ndarray:
+    """What each live concept adds to the number of a mask in its row's table."""
+    return live << live.cumsum(1, np.int32) >> 1
 
 
 @cache

@@ -73,12 +73,10 @@ class Meter:
         n = self.oracles.n
         return not self.oracles.kept(np.array([row]), sets.to_mask(erased ^ (1 << n) - 1, n)[None])[0]
 
-    def grid_batches(
-        self, question: Callable[..., np.ndarray], rows: np.ndarray, masks: np.ndarray
-    ) -> Iterator[np.ndarray]:
-        """Every row under every mask, as `kept_grid` answers, a few columns at a time."""
+    def live_batches(self, rows: np.ndarray, masks: np.ndarray) -> Iterator[np.ndarray]:
+        """`kept_live`, a few columns at a time."""
         for part in self._parts(len(masks)):
-            answers = question(rows, masks[part])
+            answers = self.oracles.kept_live(rows, masks[part])
             self.calls[rows] += answers.shape[1]
             self.batches[rows] += 1
             yield answers

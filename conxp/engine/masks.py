@@ -90,6 +90,14 @@ def subsets(members: np.ndarray) -> np.ndarray:
     return rows
 
 
+def spread(sets: np.ndarray, columns: np.ndarray, n: int) -> np.ndarray:
+    """int[m] and int[m, k] to uint64[m, words]: bit j of a set stands for the concept in its column j."""
+    bits, rows = np.zeros((len(sets), word_count(n)), np.int64), np.arange(len(sets))
+    for place, concepts in enumerate(columns.T):
+        bits[rows, concepts >> 6] |= (sets >> place & 1) << (concepts & 63)
+    return bits.view(np.uint64)
+
+
 def sizes(bits: np.ndarray) -> np.ndarray:
     return np.bitwise_count(bits).sum(1, dtype=np.int64)
 

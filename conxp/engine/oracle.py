@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from abc import abstractmethod
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,7 +16,7 @@ from conxp.errors import ConxpError, require_count
 
 MAX_CONCEPTS = 20_000
 MAX_TABLE = 16
-"""Up to this many concepts, trying every mask is the default."""
+"""Up to this many live concepts, trying every mask is the default."""
 FREE_REPEATS = 1024
 """A predicate is asked so many masks again, and after that one in 64, to see that it is not random."""
 
@@ -56,6 +57,26 @@ class Oracles(Sequence["Oracle"]):
         return None
 
     @cached_property
+    def live(self) -> np.ndarray:
+        """bool[N, n]. False where erasing the concept is known to do nothing, whatever else is erased."""
+        return np.broadcast_to(True, (len(self), self.n))
+
+    @cached_property
+    def widths(self) -> np.ndarray:
+        """How many live concepts each row has."""
+        return self.live.sum(1)
+
+    @property
+    def is_small(self) -> bool:
+        """Every mask that can matter can be tried."""
+        return bool(self.widths.max(initial=0) <= MAX_TABLE)
+
+    @property
+    def is_sparse(self) -> bool:
+        """It is small, and some concepts are not live."""
+        return self.is_small and bool((self.widths < self.n).any())
+
+    @cached_property
     def identities(self) -> np.ndarray:
         """A number of each row's own, which its results carry. A function has no content to go by."""
         return np.random.default_rng().integers(1, 1 << 63, len(self))
@@ -72,9 +93,41 @@ class Oracles(Sequence["Oracle"]):
     def kept_grid(self, rows: np.ndarray, masks: np.ndarray) -> np.ndarray:
         """Every row under every mask: bool[len(rows), B]."""
         grid = np.empty((len(rows), len(masks)), bool)
-        for answers, row in zip(grid, rows, strict=True):
-            answers[:] = self.kept(np.full(len(masks), row), masks)
+        step = max(1, 4096 // max(len(masks), 1))
+        for start in range(0, len(rows), step):
+            part = rows[start : start + step]
+            kept = self.kept(part.repeat(len(masks)), np.tile(masks, (len(part), 1)))
+            grid[start : start + step] = kept.reshape(len(part), len(masks))
         return grid
+
+    def kept_live(self, rows: np.ndarray, masks: np.ndarray) -> np.ndarray:
+        """The same for masks over each row's live concepts alone, of which all must have equally many."""
+        if masks.shape[1] == self.n:
+            return self.kept_grid(rows, masks)
+        whole = np.ones((len(rows), len(masks), self.n), bool)
+        np.put_along_axis(whole, self.columns(rows)[:, None], masks[None], 2)
+        return self.kept(rows.repeat(len(masks)), whole.reshape(-1, self.n)).reshape(len(rows), len(masks))
+
+    def columns(self, rows: np.ndarray) -> np.ndarray:
+        """int[rows, width]: the live concepts of rows that have equally many."""
+        return self.live[rows].nonzero()[1].reshape(len(rows), self.widths[rows[0]])
+
+    def parts(self, rows: np.ndarray) -> list[slice]:
+        """Runs of these rows whose tables of all masks are best made together."""
+        widths = self.widths[rows]
+        ends = np.arange(len(rows)) // self.shared_rows
+        if (widths < self.n).any():
+            ends = (1 << widths.clip(4)).cumsum() >> 14
+        return [
+            slice(*pair) for pair in pairwise([*np.unique(ends, return_index=True)[1].tolist(), len(rows)])
+        ]
+
+    def alike(self, rows: np.ndarray) -> Iterator[tuple[np.ndarray, int]]:
+        """For each part and each width in it, the places in `rows` that have that width."""
+        for part in self.parts(rows):
+            widths = self.widths[rows[part]]
+            for width in np.unique(widths).tolist():
+                yield part.start + np.flatnonzero(widths == width), width
 
     def take(self, rows: np.ndarray) -> Sequence[Oracle]:
         return [Oracle(self, row) for row in rows.tolist()]

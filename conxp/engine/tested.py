@@ -44,11 +44,12 @@ class SearchingChecks(Checks):
         oracles: Oracles,
         plan: Plan,
         found: Ledger,
+        live: int,
         prover: Prover | None = None,
         most_tried: int = MOST_TRIED,
     ) -> None:
         super().__init__(oracles, plan, found)
-        self.prover, self.most_tried = prover, most_tried
+        self.live, self.prover, self.most_tried = live, prover, most_tried
         self.rng = np.random.default_rng(plan.seed)
         self.boundary = Boundary(self.n, plan.effort, self.rng)
         self.cleared: dict[int, int] = {}
@@ -100,8 +101,8 @@ class SearchingChecks(Checks):
             flip = next((seen for seen in self.found.flips if not seen & outside), None)
         if flip is not None or erasable in self.cleared:
             return flip
-        mask = masks.to_mask(erasable, self.n)
-        if erasable.bit_count() <= self.most_tried:
+        mask = masks.to_mask(erasable & self.live, self.n)
+        if mask.sum() <= self.most_tried:
             if (flip := self.shortest((yield from search.try_subsets(mask)))) is None:
                 self.cleared[erasable] = PROVED
             return flip

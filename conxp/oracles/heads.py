@@ -118,6 +118,10 @@ class HeadOracles(Oracles):
         return self.directional and getattr(type(self.eraser), "edits", None) is AffineEraser.edits
 
     @cached_property
+    def live(self) -> np.ndarray:
+        return to_numpy(self.amounts != 0) if self.affine_in_mask else super().live
+
+    @cached_property
     def _sparse_terms(self) -> list[np.ndarray]:
         terms = self.start, self.start - self.amounts @ self.targets, self.amounts, self.targets
         return [np.ascontiguousarray(to_numpy(term)) for term in terms]
@@ -132,7 +136,7 @@ class HeadOracles(Oracles):
 
     def take(self, rows: np.ndarray) -> HeadOracles:
         part = copy.copy(self)
-        for derived in ("linear", "_sparse_terms"):
+        for derived in ("linear", "live", "widths", "_sparse_terms"):
             vars(part).pop(derived, None)
         for name in ("embeddings", "rounding", *(("amounts", "start") if self.directional else ())):
             setattr(part, name, getattr(self, name)[self._tensor(rows)])

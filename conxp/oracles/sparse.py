@@ -18,10 +18,11 @@ def edited(
     """Subtract the erased concepts from `start`, or add the kept ones to `bare`, which has all erased."""
     n, width = targets.shape
     for index, row in enumerate(rows):
-        kept = 0
+        kept, live = 0, 0  # a concept with no amount must not sway even the rounding
         for concept in range(n):
-            kept += masks[index, concept]
-        adding = 3 * kept < n
+            kept += masks[index, concept] & (amounts[row, concept] != 0)
+            live += amounts[row, concept] != 0
+        adding = 3 * kept < live
         origin, target = bare[row] if adding else start[row], out[index]
         for column in range(width):
             target[column] = origin[column]

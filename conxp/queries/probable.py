@@ -85,18 +85,19 @@ def probable_axp(
     family, clock = family_of(oracle), Clock(time_limit)
     _check(oracle, samples, confidence, seed)
     _require_share("delta", delta)
-    risk, rng = (1 - confidence) / 2, np.random.default_rng(seed)
-    if _lower_bound(samples, samples, risk) < delta and 1 << family.n > samples:
+    risk, rng, live = (1 - confidence) / 2, np.random.default_rng(seed), family.live[oracle.row]
+    if _lower_bound(samples, samples, risk) < delta and 1 << int(live.sum()) > samples:
         needed = int(np.ceil(np.log(risk) / np.log(delta)))
         raise ConxpError(f"Showing delta = {delta} takes at least {needed:,} samples. Raise samples.")
-    meter, kept = Meter(family, clock), np.zeros(family.n, bool)
+    meter, kept = Meter(family, clock), ~live
     while True:
-        erased, exact = _erasures(np.zeros(family.n, bool), samples, rng)
+        erased, exact = _erasures(~live, samples, rng)
         # Aim high enough that the fresh samples will most likely agree.
         goal = delta if exact else min(1.0, delta + 4 * np.sqrt(delta * (1 - delta) / samples))
         with clock:
             _choose(meter, oracle.row, erased, kept, goal)
-        answer = ProbableAxp(concepts_of(kept), delta, _measure(oracle, kept, samples, confidence, risk, rng))
+        measured = _measure(oracle, kept, samples, confidence, risk, rng)
+        answer = ProbableAxp(concepts_of(kept & live), delta, measured)
         if answer.met or clock.stopped or kept.all():
             return answer
         risk /= 2
@@ -136,7 +137,7 @@ def _erasures(kept: np.ndarray, samples: int, rng: np.random.Generator) -> tuple
 def _measure(
     oracle: Oracle, kept: np.ndarray, samples: int, confidence: float, risk: float, rng: np.random.Generator
 ) -> Precision:
-    erased, exact = _erasures(kept, samples, rng)
+    erased, exact = _erasures(kept | ~oracle.family.live[oracle.row], samples, rng)
     survived = int(Meter(oracle.family, Clock()).kept(oracle.row, ~erased).sum())
     estimate = survived / len(erased)
     low = estimate if exact else _lower_bound(survived, samples, risk)

@@ -74,9 +74,10 @@ def counterfactual(
 
     best, bound, meter = None, 0.0, Meter(family, clock)
     if family.linear is None:
+        free = family.live[row] & ~on & ~off
         with clock:
-            best = _beam_search(lead, on, ~on & ~off, costs)
-        best, bound = cheapest_by_size(lambda erased: lead(erased) > 0, on, ~on & ~off, costs, best, clock)
+            best = _beam_search(lead, on, free, costs)
+        best, bound = cheapest_by_size(lambda erased: lead(erased) > 0, on, free, costs, best, clock)
         return Best.of("counterfactual", best, costs, bound)
     from conxp.encodings import cpsat
 

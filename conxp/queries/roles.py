@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from conxp.deciders import decider_of, explain
-from conxp.engine.oracle import MAX_TABLE, Oracle, as_members, concepts_of, family_of
+from conxp.engine.oracle import Oracle, as_members, concepts_of, family_of
 from conxp.engine.plan import QUERY_SECONDS, Clock, Plan
 from conxp.engine.results import GUARANTEES, PROVED, TESTED, Explanation, Guarantee, Result
 
@@ -54,7 +54,7 @@ def relevance(
     kept = oracle(~np.eye(n + 1, n, -1, dtype=bool))
     necessary = kept[0] & ~kept[1:]
     witnesses = {j: Explanation("cxp", (j,), "proved") for j in concepts_of(necessary)}
-    listed = explain(oracle, limit=None if n <= MAX_TABLE else FIRST_LOOK, time_limit=time_limit)
+    listed = explain(oracle, limit=None if oracle.family.is_small else FIRST_LOOK, time_limit=time_limit)
     clock = Clock(None if time_limit is None else max(0, time_limit - listed.seconds))
     for found in listed.cxps, listed.axps:
         members = found.masks() & (found.codes == PROVED)[:, None]
@@ -95,7 +95,7 @@ def attribution(
         result = source
     else:
         family = family_of(source)
-        if limit is None and family.n > MAX_TABLE:
+        if limit is None and not family.is_small:
             limit = MOST_LISTED[decider_of(family).name]
         result = explain(source, limit=limit, time_limit=time_limit, aim="axp")
     axps = result.axps

@@ -210,7 +210,7 @@ class _Builder:
             section,
             changing=most_changing(oracles, time_limit=0, logits=LOGITS),
             sufficient=smallest_sufficient(oracles, SUFFICIENT_SHARE, 0, results) if reachable else None,
-            counted=oracles.linear is not None,
+            counted=oracles.linear is not None or oracles.is_sparse,
         )
 
     def _repairs(self, section: Section) -> Section:

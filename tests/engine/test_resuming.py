@@ -8,8 +8,9 @@ import pytest
 from truth import brute_force, every_mask, linear_head, listed
 
 import conxp
-from conxp.deciders import decider_of
+from conxp.deciders.dispatch import advance
 from conxp.engine import saturation
+from conxp.engine.oracle import by_family
 from conxp.engine.plan import Clock, Plan
 
 
@@ -149,7 +150,7 @@ def test_a_stop_during_saturation_leaves_complete_results_complete():
     assert [result.complete for result in results] == [False] * 6 + [True] * 6
     pool = saturation.shared_sets(results, Clock())
     armed.append(True)
-    after = decider_of(family, Plan(assume_monotone=True)).saturate(np.arange(12), results, pool)
+    after = advance(by_family(family), results, Plan(assume_monotone=True), Clock(), pool)
     assert [result.stopped for result in after] == ["interrupt"] * 6 + [None] * 6
 
 

@@ -142,8 +142,6 @@ class ClosedForm(Decider):
 
         def work(index: int, stop: np.ndarray) -> tuple[Result, bool]:
             before, started = earlier[index], time.perf_counter()
-            if before.complete:
-                return before, False
             if stop[0] or sum(used) > MOST_BYTES:
                 return replace(before, stopped="size"), bool(stop[0])
             axps, cxps = grown(index, "axp", stop), grown(index, "cxp", stop)

@@ -38,7 +38,8 @@ class Ranking(NamedTuple):
 def harm_of(linear: Linear, row: int) -> Harm:
     """An image that is already changed gets one rival, with a margin of zero."""
     effects, amounts, own = linear.effects, linear.amounts[row], linear.predictions[row]
-    n, live = len(amounts), 0
+    n, live, present = len(amounts), 0, np.flatnonzero(amounts)
+    sparse = 4 * len(present) < n
     classes = np.empty(len(effects), np.int64)
     weights = np.empty((len(effects), n), np.int64)
     margins, needs = np.empty(len(effects), np.int64), np.empty(len(effects), np.int64)
@@ -51,6 +52,12 @@ def harm_of(linear: Linear, row: int) -> Harm:
             break
         scale = math.ldexp(1.0, min(digits - math.frexp(margin)[1], 1000))
         total = 0
+        if sparse:  # most rivals are out of reach, which a few concepts show without a whole row
+            reach = 0.0
+            for j in present:
+                reach += max((effects[own, j] - effects[rival, j]) * amounts[j], 0.0)
+            if reach < 0.999 * margin:
+                continue
         for concept in range(n):
             drop = (effects[own, concept] - effects[rival, concept]) * amounts[concept]
             weights[live, concept] = np.int64(np.rint(min(max(drop, 0.0), margin) * scale))
