@@ -70,14 +70,14 @@ class Tally:
 
 def tally(behavior: Explained, kind: Kind, top: int | None = None, empty: bool = False) -> Tally:
     """The empty explanation names no concept, so it counts only with `empty`."""
-    from scipy.sparse import csr_array
+    from scipy.sparse import csc_array
 
     if top is not None:
         require_count("top", top)
     found = [result.of(kind) for result in behavior.results]
     listed = histogram(behavior.results, behavior.signs, kind)
     chosen = np.flatnonzero(listed.bits.any(1) | empty)[:top]
-    images = np.repeat(np.arange(len(found)), [len(each) for each in found])
     codes, end = np.concatenate([each.codes for each in found]), chosen.max(initial=-1) + 1
-    listings = csr_array((codes, (listed.places, images)), shape=(len(listed), len(found)))
+    starts = np.cumsum([0, *map(len, found)])
+    listings = csc_array((codes, listed.places, starts), shape=(len(listed), len(found)))[:end].tocsr()
     return Tally(behavior.words, listed.members(end)[chosen], listed.signs(end)[chosen], listings[chosen])

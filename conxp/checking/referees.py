@@ -14,7 +14,6 @@ import numpy as np
 
 from conxp.encodings.network import Network, networks_of
 from conxp.encodings.smt import Z3Question
-from conxp.engine.lockstep import Meter
 from conxp.engine.masks import all_masks, subsets
 from conxp.engine.oracle import Oracle, Oracles, to_numpy
 from conxp.engine.plan import Clock
@@ -145,12 +144,13 @@ def _try_subsets(oracles: Oracles, row: int, erasable: np.ndarray) -> bool | Non
 
 
 def _by_tables(oracles: Oracles) -> Iterator[Referee]:
-    meter, everyone = Meter(oracles, Clock()), np.arange(len(oracles))
+    everyone = np.arange(len(oracles))
     for part in oracles.parts(everyone):
         tables: dict[int, np.ndarray] = {}
         for places, width in oracles.alike(everyone[part]):
             rows = everyone[part][places]
-            flips = np.ascontiguousarray(~np.hstack([*meter.live_batches(rows, ~all_masks(width))]).T)
+            blocks = np.array_split(~all_masks(width), 1 + (oracles.n << width >> 24))
+            flips = np.ascontiguousarray(~np.hstack([oracles.kept_live(rows, block) for block in blocks]).T)
             for concept in range(width):  # a set can flip if it can without this concept
                 halves = flips.reshape(-1, 2, len(rows) << concept)
                 halves[:, 1] |= halves[:, 0]

@@ -114,10 +114,8 @@ class Oracles(Sequence["Oracle"]):
 
     def parts(self, rows: np.ndarray) -> list[slice]:
         """Runs of these rows whose tables of all masks are best made together."""
-        widths = self.widths[rows]
-        ends = np.arange(len(rows)) // self.shared_rows
-        if (widths < self.n).any():
-            ends = (1 << widths.clip(4)).cumsum() >> 14
+        cells = (1 << self.widths[rows].clip(4)).cumsum()
+        ends = cells - 1 >> 14 if self.shared_rows == 1 else np.arange(len(rows)) // self.shared_rows
         return [
             slice(*pair) for pair in pairwise([*np.unique(ends, return_index=True)[1].tolist(), len(rows)])
         ]

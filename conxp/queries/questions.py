@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -12,8 +12,10 @@ from conxp.engine.results import KINDS, Kind
 from conxp.errors import ConxpError, require_choice
 from conxp.queries import export, probable, rivals, roles
 from conxp.queries.costs import Weights
-from conxp.queries.one_image import Case
 from conxp.queries.smallest import smallest
+
+if TYPE_CHECKING:
+    from conxp.queries.one_image import Case
 
 Answer = dict[str, Any]
 CONSTRAINTS = ("include", "exclude", "weights")
