@@ -7,13 +7,13 @@ from functools import lru_cache, partial
 import numpy as np
 
 from conxp.engine import masks
+from conxp.engine.counterexamples.slopes import Slopes
 from conxp.engine.ledger import Ledger
 from conxp.engine.lockstep import Task
 from conxp.engine.oracle import Oracles
 from conxp.engine.plan import Plan
 from conxp.engine.results import ASSUMED, KINDS, OTHER, PROVED, Kind
 from conxp.engine.shrink import shrink
-from conxp.engine.slopes import Slopes
 
 MOST_CACHED = 1 << 13
 MOST_STEERED = 2048

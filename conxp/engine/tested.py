@@ -11,9 +11,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from conxp.engine import masks, search
-from conxp.engine.boundary import Boundary
+from conxp.engine import masks
 from conxp.engine.checks import Checks
+from conxp.engine.counterexamples import descent
+from conxp.engine.counterexamples.boundary import Boundary
 from conxp.engine.ledger import Ledger
 from conxp.engine.lockstep import Task
 from conxp.engine.oracle import Oracles
@@ -103,14 +104,14 @@ class SearchingChecks(Checks):
             return flip
         mask = masks.to_mask(erasable & self.live, self.n)
         if mask.sum() <= self.most_tried:
-            if (flip := self.shortest((yield from search.try_subsets(mask)))) is None:
+            if (flip := self.shortest((yield from descent.try_subsets(mask)))) is None:
                 self.cleared[erasable] = PROVED
             return flip
         known = list(self.found.cxps or self.found.flips)
         if self.slopes is None:
             seen_now = yield from self.boundary.search(mask, known, list(self.found.axps))
         else:
-            seen_now = yield from search.search(mask, self.slopes, known, self.plan.effort, self.rng)
+            seen_now = yield from descent.search(mask, self.slopes, known, self.plan.effort, self.rng)
         flip = self.shortest(seen_now, erasable)
         if flip is None and (flip := (yield from self.prove(erasable))) is None:
             self.cleared.setdefault(erasable, TESTED)
@@ -122,7 +123,7 @@ class SearchingChecks(Checks):
     def smaller_flip(self, flip: int) -> Task[tuple[int | None, int]]:
         """A flip strictly inside this one, or None and the code with which that makes it a CXp."""
         if flip.bit_count() <= self.most_tried:
-            best = self.shortest((yield from search.try_subsets(masks.to_mask(flip, self.n))))
+            best = self.shortest((yield from descent.try_subsets(masks.to_mask(flip, self.n))))
             return (None if best == flip else best), PROVED
         outside = ~flip
         seen = next((other for other in self.found.flips if not other & outside and other != flip), None)
@@ -131,7 +132,7 @@ class SearchingChecks(Checks):
         one_less = [flip ^ 1 << concept for concept in masks.indices(flip)]
         guesses = [guess for guess in self.slopes.guesses(flip, 8) if guess != flip] if self.slopes else []
         trials = masks.unpack(masks.from_ints(one_less + guesses, self.n), self.n)
-        if (smaller := self.shortest((yield from search.flipping(trials)))) is not None:
+        if (smaller := self.shortest((yield from descent.flipping(trials)))) is not None:
             return smaller, TESTED
         for subset in one_less:
             if (smaller := (yield from self.prove(subset))) is not None or self.cleared.get(subset) != PROVED:

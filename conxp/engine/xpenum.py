@@ -7,10 +7,10 @@ from collections.abc import Sequence
 from conxp.engine.checks import Checks
 from conxp.engine.ledger import Ledger
 from conxp.engine.lockstep import Task
-from conxp.engine.maxsat import MinimumSeeds
 from conxp.engine.plan import Clock, Plan
 from conxp.engine.results import OTHER, Kind, Stop
-from conxp.engine.seeds import MinimalSeeds
+from conxp.engine.seeds.maxsat import MinimumSeeds
+from conxp.engine.seeds.minimal import MinimalSeeds
 
 # No oracle can say that one kind has run out before the other has too. So once the limit is reached, the
 # search for the kind that lags ends after this many misses in a row.

@@ -15,9 +15,9 @@ from truth import brute_force, linear_head, listed, relu_head
 
 import conxp
 from conxp.engine import lockstep
-from conxp.engine.maxsat import MinimumSeeds
 from conxp.engine.plan import Clock
-from conxp.engine.seeds import MinimalSeeds
+from conxp.engine.seeds.maxsat import MinimumSeeds
+from conxp.engine.seeds.minimal import MinimalSeeds
 
 
 def majority(masks):

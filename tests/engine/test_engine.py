@@ -21,7 +21,8 @@ from truth import (
 
 import conxp
 from conxp.deciders import decider_of, explainable
-from conxp.engine import masks, maxsat
+from conxp.engine import masks
+from conxp.engine.seeds import maxsat
 
 STRATEGIES = ["maximal", "minimal", "minimum", "paper"]
 aims = st.sampled_from(["both", "axp", "cxp"])

@@ -12,8 +12,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from conxp.engine import lockstep, masks
+from conxp.engine.counterexamples.descent import SAMPLES, flipping, sample
 from conxp.engine.lockstep import Task
-from conxp.engine.search import SAMPLES, flipping, sample
 
 MOST_LEARNED = 512
 """A fit is cubic in the number of concepts. Past this many, the search only samples."""

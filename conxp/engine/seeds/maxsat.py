@@ -15,7 +15,7 @@ from pysat.formula import WCNF
 from conxp.engine import masks
 from conxp.engine.plan import Clock, OutOfTime
 from conxp.engine.results import Kind
-from conxp.engine.seeds import clause
+from conxp.engine.seeds.minimal import clause
 from conxp.engine.threads import interruptibly, solve
 
 MOST_NODES = 2000

@@ -8,8 +8,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from conxp.engine import lockstep, masks
+from conxp.engine.counterexamples.slopes import Slopes
 from conxp.engine.lockstep import Task
-from conxp.engine.slopes import Slopes
 
 TARGETS = 4
 """Rivals that one round of descents aims at."""

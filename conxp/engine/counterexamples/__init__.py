@@ -1,0 +1,1 @@
+"""Looking for an erasure that flips: along the logits, or without them by learning the boundary."""

@@ -1,0 +1,1 @@
+"""The next set to explore: a minimal one by SAT, or the lightest by MaxSAT."""
