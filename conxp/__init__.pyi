@@ -6,12 +6,19 @@ from .analysis.repairs import Repair as Repair
 from .behaviors.coverage import Finding as Finding
 from .behaviors.frames import write_csv as write_csv
 from .bench.harness import benchmark as benchmark
+from .causes.asking import Answer as Answer
+from .causes.asking import ask as ask
+from .causes.comparing import Comparison as Comparison
+from .causes.comparing import compare as compare
+from .causes.fixing import Fix as Fix
+from .causes.fixing import fix as fix
 from .checking.diagnosis import diagnose as diagnose
 from .checking.entry_points import audit as audit
 from .checking.entry_points import verify as verify
 from .checking.monotonicity import monotonicity as monotonicity
 from .checking.run_audit import audit_run as audit_run
 from .checking.run_verification import verify_run as verify_run
+from .concepts.sources import Column as Column
 from .concepts.words import Concepts as Concepts
 from .deciders import explain as explain
 from .deciders import explain_all as explain_all
@@ -48,10 +55,11 @@ from .queries.smallest import smallest as smallest
 from .report.page import report_html as report_html
 from .report.page import write_report as write_report
 from .report.plots import plot as plot
+from .runs.cause import Cause as Cause
 from .runs.run import ExplainedBehavior as ExplainedBehavior
 from .runs.run import Run as Run
 from .runs.settings import Settings as Settings
-from .runs.storage import load_run as load_run
+from .runs.storage.saving import load_run as load_run
 from .runs.tables import export_csv as export_csv
 
 __version__: str

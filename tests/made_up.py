@@ -45,6 +45,6 @@ def made_up_run(
         Classifier("features", "made up"), images, features, head, classes, outputs, predictions
     )
     pool = Pool(Concepts(words, np.eye(len(words), n)), np.ones(len(words)), np.zeros((0, 2), int), exact)
-    settings = Settings.of(**{"top": 10} | settings)
+    settings = Settings.of(**{"top": 10, "eraser": "ortho"} | settings)
     run = Run(subject, pool, order_pool(subject, pool, settings), settings)
     return explain_behaviors(run, select_behaviors(labels, predictions, classes, images.held_out))

@@ -28,7 +28,7 @@ class Listed:
 
 
 def _listed(run: Run, rows: np.ndarray, vocabulary: Concepts, results: Sequence[Result]) -> Listed:
-    return Listed(rows, vocabulary.words, results, erasure.signs(run.subject, vocabulary, rows))
+    return Listed(rows, vocabulary.words, results, erasure.signs(run.subject, vocabulary, rows, run.settings))
 
 
 def _explain(run: Run, rows: np.ndarray, vocabulary: Concepts, saturated: bool) -> Sequence[Result]:

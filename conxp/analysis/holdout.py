@@ -12,7 +12,7 @@ from conxp.concepts.words import Concepts
 from conxp.errors import ConxpError
 from conxp.models.subject import Subject
 from conxp.runs.run import Run
-from conxp.runs.selection import SMALLEST, order_pool
+from conxp.runs.selection import SMALLEST, found_vocabulary, order_pool
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,11 +59,16 @@ def hold_out(run: Run, *behaviors: Behavior) -> Holdout:
     held[rows[np.lexsort([stratum[rows] for stratum in strata])][1::2]] = True
     held = held[originals]
 
+    if run.settings.eraser_kind.takes_traits:
+        found = found_vocabulary(subject, run.pool, run.settings, ~held)
+        # A repair is for new images, whose labels are not known.
+        found = replace(found, traits=tuple(replace(trait, usual=()) for trait in found.traits))
+        return Holdout(held, replace(run, found=found, behaviors=(), causes=()))
     seen = np.flatnonzero(~held)
     blind = replace(subject, extra_reference=subject.reference(seen), outside_reference=True)
     run = replace(run, subject=blind, behaviors=())
     if subject.to_clip is not None and not subject.outside_reference and run.pool.concepts.readers is None:
-        run = _with_own_map(run, subject, np.unique(originals[seen]))
+        run = _with_own_map(run, subject, np.unique(originals[~held & subject.seen_by_clip]))
     return Holdout(held, replace(run, order=order_pool(run.subject, run.pool, run.settings, seen)))
 
 

@@ -35,7 +35,7 @@ def effort(run: Run, behavior: ExplainedBehavior) -> str:
         return "assumed"
     if has_closed_form(run.subject, behavior.settings):
         return "closed-form"
-    return "table" if len(behavior.words) <= MAX_TABLE else "search"
+    return "table" if len(behavior.words) <= MAX_TABLE or behavior.vocabulary.traits else "search"
 
 
 def holds(

@@ -15,7 +15,7 @@ from conxp.bench.problems import read_problem
 from conxp.engine.oracle import Oracles
 from conxp.errors import ConxpError, require_choice, require_count
 from conxp.files import user_path
-from conxp.oracles.registry import ERASERS
+from conxp.oracles.registry import AS_IN_PAPER
 
 if TYPE_CHECKING:
     from conxp.runs.run import Run
@@ -40,7 +40,7 @@ def load_workload(source: Any, images: int, eraser: str | None = None) -> Worklo
     It may also be a `Workload`, a `Run` or a family of oracles. At most `images` images are taken.
     """
     if eraser is not None:
-        require_choice("eraser", eraser, ERASERS)
+        require_choice("eraser", eraser, AS_IN_PAPER)
     if isinstance(source, Workload):
         return source
     if isinstance(source, Oracles):
@@ -54,7 +54,7 @@ def load_workload(source: Any, images: int, eraser: str | None = None) -> Worklo
         return _synthetic(name, _known(options, *SYNTHETIC), images, eraser or "ortho")
     name = path.name + name[len(location) :]
     if path.is_dir():
-        from conxp.runs.storage import load_run
+        from conxp.runs.storage.saving import load_run
 
         return _of_run(name, load_run(path), _known(options, "label", "predicted"), images, eraser)
     if not path.exists():

@@ -13,14 +13,12 @@ import typer
 from typer.core import TyperGroup
 
 from conxp import __version__
+from conxp.cli import acting
 from conxp.errors import ConxpError
 
 GROUPS = {
-    "Explain a model": ("conxp.cli", ["demo", "explain", "report"]),
-    "Research tools": (
-        "conxp.cli.research",
-        ["analyze", "query", "audit", "verify", "vocab", "sanity", "bench", "experiment"],
-    ),
+    "Explain a model and fix it": ["demo", "explain", "report", "ask", "fix", "compare"],
+    "Research tools": ["analyze", "query", "audit", "verify", "vocab", "sanity", "bench", "experiment"],
 }
 
 
@@ -28,7 +26,7 @@ class _Grouped(TyperGroup):
     """Lists the commands under headings, so that the main job stands out."""
 
     def format_commands(self, context: Any, formatter: Any) -> None:
-        for title, (_, names) in GROUPS.items():
+        for title, names in GROUPS.items():
             with formatter.section(title):
                 formatter.write_dl([(name, self.commands[name].get_short_help_str(100)) for name in names])
 
@@ -40,9 +38,9 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for _package, _names in GROUPS.values():
+for _package, _names in zip(("conxp.cli", "conxp.cli.research"), GROUPS.values(), strict=True):
     for _name in _names:
-        app.command(_name)(import_module(f"{_package}.{_name}").command)
+        app.command(_name)(getattr(acting, _name, None) or import_module(f"{_package}.{_name}").command)
 
 
 def _print_version(asked: bool) -> None:
@@ -92,7 +90,7 @@ def main(arguments: list[str] | None = None) -> None:
 
 
 def _run(arguments: list[str]) -> None:
-    from conxp.runs.folders import repeatable
+    from conxp.runs.storage.folders import repeatable
 
     with repeatable(os.getcwd(), *arguments):
         try:

@@ -14,4 +14,11 @@ def command(
     from conxp.cli.printing import finish
     from conxp.jobs.demo import run_demo
 
-    finish(run_demo(out=out, overwrite=overwrite, progress=True, report=False), out, report, no_report, json)
+    finish(
+        run_demo(out=out, overwrite=overwrite, progress=True, report=False),
+        out,
+        report,
+        no_report,
+        json,
+        False,
+    )

@@ -33,12 +33,17 @@ def command(
     concepts: Annotated[
         str | None, Option(metavar=shared.LIST, help="Explain in exactly these words.")
     ] = None,
+    examples: Annotated[
+        list[str] | None,
+        Option(metavar="[NAME=]DIR", help="A concept shown by example images. Repeat for more."),
+    ] = None,
+    column: Annotated[
+        list[str] | None, Option(metavar="NAME[=VALUE]", help="A concept from a column of the labels table.")
+    ] = None,
     select: Annotated[
         bool, Option("--select", help="Select from --concepts instead of using them all.")
     ] = False,
-    size: Annotated[
-        int | None, Option(metavar="N", help="Select this many words. Default: from 32 up, as needed.")
-    ] = None,
+    size: Annotated[int | None, Option(metavar="N", help="Use this many concepts at most.")] = None,
     order: shared.Order = None,
     templates: shared.Templates = None,
     clip: shared.Clip = None,
@@ -62,6 +67,9 @@ def command(
     paper: shared.Paper = False,
     map_back: shared.MapBack = None,
     seed: Annotated[int | None, Option(metavar="N", help="For every random choice. Default: 0.")] = None,
+    tables: Annotated[
+        bool, Option("--tables", help="Print each behaviour's AXps and CXps, as --label and --predicted do.")
+    ] = False,
     top: Annotated[int, Option(metavar="N", help="Explanations of each kind to show.")] = 5,
     device: shared.Device = None,
     client: Annotated[
@@ -73,11 +81,16 @@ def command(
     no_report: options.NoReport = False,
     json: options.Json = False,
 ) -> None:
-    """Explain a classifier's behaviours on a set of images.
+    """Find what causes a classifier's mistakes and its right answers.
 
-    By default the classifier is zero-shot CLIP, and the behaviours are its commonest mistakes and each class.
+    By default the classifier is zero-shot CLIP. Its commonest mistakes and each class are explained.
     """
-    arguments = shared.given(context.params, "model", "json", "report", "no_report")
+    arguments = shared.given(
+        context.params, "model", "json", "report", "no_report", "tables", "examples", "column"
+    )
+    tables = tables or bool(label or predicted or from_run)
+    if examples or column:
+        arguments["concepts"] = options.own_concepts(arguments.get("concepts"), examples, column)
 
     from conxp.cli.printing import finish
     from conxp.jobs.explain import explain_model
@@ -86,7 +99,7 @@ def command(
     try:
         run = explain_model(model, progress=True, report=False, **arguments)
     except Interrupted as stop:
-        finish(stop.run, None, None, True, json)
+        finish(stop.run, None, None, True, json, True)
         echo("Interrupted: that is what had been found. Run the same command again to finish.", err=True)
         raise
-    finish(run, out, report, no_report, json)
+    finish(run, out, report, no_report, json, tables)

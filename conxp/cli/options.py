@@ -1,8 +1,9 @@
 """Options that several commands share, and the forms in which people type them."""
 
+import os
 import re
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Argument, Option
 
@@ -30,7 +31,11 @@ Page = Annotated[
 ]
 NoReport = Annotated[bool, Option("--no-report", help="Write no HTML report.")]
 Eraser = Annotated[
-    str | None, Option(metavar="ortho|splice|leace", help="How concepts are erased. Default: ortho.")
+    str | None,
+    Option(metavar="NAME", help="How concepts are erased: presence (the default), ortho, splice or leace."),
+]
+SameModel = Annotated[
+    str | None, Option(metavar="NAME", help="The run's model again, if it is code that a run may not import.")
 ]
 Seed = Annotated[int, Option(metavar="N", help="For every random choice.")]
 
@@ -38,6 +43,21 @@ Seed = Annotated[int, Option(metavar="N", help="For every random choice.")]
 def listing(value: str) -> str:
     """The library tells a file from the items themselves."""
     return value
+
+
+def own_concepts(words: Any, examples: list[str] | None, columns: list[str] | None) -> dict[str, Any]:
+    from conxp.concepts.sources import Column
+    from conxp.concepts.words import read_words
+
+    concepts: dict[str, Any] = {word: word for word in read_words(words)} if words else {}
+    for given in examples or ():
+        name, folder = (
+            (Path(given).absolute().name, given)
+            if "=" not in given or os.path.isdir(given)
+            else given.split("=", 1)
+        )
+        concepts[name] = Path(folder)
+    return concepts | {given: Column(*given.split("=", 1)) for given in columns or ()}
 
 
 def captions(value: str) -> Path | list[str]:

@@ -22,7 +22,7 @@ def command(
     """Rebuild a saved run's HTML report. It needs no model and no network."""
     from conxp.progress import printable
     from conxp.report.page import write_report
-    from conxp.runs.storage import load_run
+    from conxp.runs.storage.saving import load_run
     from conxp.runs.tables import export_csv
 
     loaded = load_run(run, images=images)

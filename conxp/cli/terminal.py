@@ -7,6 +7,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from rich.console import Console
+from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
@@ -25,6 +26,10 @@ def console() -> Console:
 
 def text(content: str, style: str = "") -> Text:
     return Text(printable(content), style)
+
+
+def indented(sentence: str) -> Padding:
+    return Padding(text(sentence), (0, 0, 0, 2), expand=False)
 
 
 def print_json(data: Any) -> None:

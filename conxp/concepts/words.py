@@ -17,11 +17,12 @@ from safetensors.numpy import load_file, save
 from conxp import progress
 from conxp.data.cache import digest
 from conxp.data.pictures import SUFFIXES
-from conxp.data.textfiles import Listing, fold, read_list
+from conxp.data.textfiles import Listing, fold, read_list, read_text
 from conxp.errors import ConxpError
 from conxp.files import write_atomically
 from conxp.models.clip import DEFAULT_CLIP, Clip, load_clip
 from conxp.models.subject import Subject
+from conxp.oracles.presence import Trait
 
 DATA = Path(__file__).parent / "data"
 SHIPPED_VECTORS = DATA / "pool.safetensors"
@@ -41,6 +42,8 @@ class Concepts:
     """float64[n]: how well the features predict each (held-out R²). None where the features are CLIP's."""
     readers: np.ndarray | None = None
     """float64[n, features], for concepts that were found among the features themselves."""
+    traits: tuple[Trait, ...] = ()
+    """Where they are present or absent."""
 
     def __len__(self) -> int:
         return len(self.words)
@@ -51,8 +54,12 @@ class Concepts:
         )
 
     def take(self, indices: Sequence[int] | np.ndarray) -> Concepts:
-        arrays = (None if of is None else of[np.asarray(indices, int)] for of in [*vars(self).values()][1:])
-        return Concepts(tuple(self.words[i] for i in indices), *arrays)  # type: ignore[arg-type]
+        places = np.asarray(indices, int)
+        quality, readers = (None if of is None else of[places] for of in (self.quality, self.readers))
+        words, traits = (
+            tuple(of[i] for i in places.tolist()) if of else () for of in (self.words, self.traits)
+        )
+        return Concepts(words, self.vectors[places], quality, readers, traits)
 
     def among(self, subject: Subject) -> np.ndarray:
         """float64[n, features]: the vectors that read their strengths from the centred features."""
@@ -62,6 +69,20 @@ class Concepts:
 @cache
 def pool_words() -> tuple[str, ...]:
     return tuple(read_list(DATA / "pool.txt"))
+
+
+@cache
+def all_words() -> tuple[str, ...]:
+    """With those of particular trades, which would crowd a vocabulary chosen by variance."""
+    return (*pool_words(), *read_list(DATA / "trades.txt"))
+
+
+@cache
+def object_words() -> frozenset[str]:
+    sections = [section.split("\n") for section in read_text(DATA / "pool.txt").split("\n\n")]
+    return frozenset(
+        word for heading, *words in sections if heading.endswith("(whole objects)") for word in words
+    )
 
 
 def read_words(source: Listing) -> list[str]:
@@ -98,7 +119,7 @@ def caption_means(clip: Clip, words: Sequence[str], templates: Sequence[str] | N
     if clip.name == DEFAULT_CLIP and SHIPPED_VECTORS.exists():
         shipped = load_file(SHIPPED_VECTORS)
         if shipped["made_from"].tobytes() == _recipe(templates):
-            known = dict(zip(map(fold, pool_words()), shipped["vectors"], strict=True))
+            known = dict(zip(map(fold, all_words()), shipped["vectors"], strict=True))
     if missing := [word for word in words if fold(word) not in known]:
         known.update(zip(map(fold, missing), clip.encode_words(missing, templates), strict=True))
     return np.array([known[fold(word)] for word in words], np.float64)
@@ -145,12 +166,12 @@ def _stems(text: str) -> set[str]:
 
 
 def _recipe(templates: Sequence[str]) -> bytes:
-    return digest(DEFAULT_CLIP, pool_words(), *templates)
+    return digest(DEFAULT_CLIP, all_words(), *templates)
 
 
 def rebuild_shipped_vectors() -> None:
     templates = read_templates()
-    vectors = load_clip().encode_words(pool_words(), templates).astype(np.float16)
+    vectors = load_clip().encode_words(all_words(), templates).astype(np.float16)
     made_from = np.frombuffer(_recipe(templates), np.uint8)
     write_atomically(SHIPPED_VECTORS, save({"vectors": vectors, "made_from": made_from}))
 

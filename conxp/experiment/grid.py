@@ -38,7 +38,7 @@ def enumerate_cells(run: Run, behavior: Behavior) -> tuple[HeadOracles, dict[str
     settings, started = run.settings, time.perf_counter()
     concepts = run.select_vocabulary(behavior)
     oracles = erasure.build_oracles(run.subject, concepts, behavior.rows, settings)
-    signs = erasure.signs(run.subject, concepts, behavior.rows)
+    signs = erasure.signs(run.subject, concepts, behavior.rows, settings)
     building = time.perf_counter() - started
     sides = np.array_split(np.random.default_rng(settings.seed).permutation(len(behavior)), 2)
     explain_all(oracles[:1], "xpsatenum", 2, settings.time_limit, settings.assume_monotone)  # loads kernels

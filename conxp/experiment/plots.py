@@ -4,7 +4,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 from pandas import DataFrame
 
-from conxp.oracles.registry import ERASERS
+from conxp.oracles.registry import AS_IN_PAPER
 from conxp.report.plots import png
 from conxp.wording import KIND_NAMES
 
@@ -31,12 +31,12 @@ def experiment_plot(cells: DataFrame) -> bytes:
     for axes, (column, title) in zip(grid, panels.items(), strict=False):
         for (way, kind), part in union.groupby(["settings", "kind"], sort=False):
             colour, shift = WAYS[way]
-            places = part.eraser.map([*ERASERS].index) + shift + (0.07 if kind == "cxp" else -0.07)
+            places = part.eraser.map([*AS_IN_PAPER].index) + shift + (0.07 if kind == "cxp" else -0.07)
             marker = "o" if kind == "axp" else "x"
             axes.plot(
                 places, part[column], marker, color=colour, alpha=0.7, label=f"{way}, {KIND_NAMES[kind]}s"
             )
-        axes.set_xticks(range(len(ERASERS)), ERASERS)
+        axes.set_xticks(range(len(AS_IN_PAPER)), AS_IN_PAPER)
         axes.set_title(title, size=11)
         axes.spines[["top", "right"]].set_visible(False)
         if column == "seconds_per_image":

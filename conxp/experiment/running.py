@@ -30,7 +30,7 @@ from conxp.experiment.measures import TOP, measure, monotonicity
 from conxp.files import write_output
 from conxp.jobs.sanity import check_erasure
 from conxp.machine import machine
-from conxp.oracles.registry import ERASERS
+from conxp.oracles.registry import AS_IN_PAPER
 from conxp.runs.preparation import Inputs, embed_inputs
 from conxp.runs.recipes import recipe
 from conxp.runs.run import Run
@@ -89,7 +89,7 @@ def run_experiment(
         raise ConxpError("The experiment needs an image set, a model, and two images or more per behaviour.")
     ways = {
         "paper": (Settings.of(paper=True, time_limit=time_limit, seed=seed), paper_images),
-        "defaults": (Settings.of(time_limit=time_limit, seed=seed), images),
+        "defaults": (Settings.of(eraser="ortho", time_limit=time_limit, seed=seed), images),
     }
     lists = {"concepts": concepts, "templates": templates, "prompts": prompts, "relevance": relevance}
     own = [_one_each(name, given, len(image_sets)) for name, given in lists.items()]
@@ -180,7 +180,7 @@ def _study(
 
 
 def _grid(run: Run, behavior: Behavior, relevance: Relevance | None) -> Iterator[Part]:
-    for eraser in ERASERS:
+    for eraser in AS_IN_PAPER:
         settings = replace(run.settings, eraser=eraser)
         way = "the paper's" if settings.paper else "our"
         reporting.note(f"{behavior.name}: {len(behavior):,} images, {eraser}, {way} settings")

@@ -12,7 +12,10 @@ import numpy as np
 from conxp import cluster
 from conxp import progress as reporting
 from conxp.behaviors.cells import CONFUSIONS, Behavior
-from conxp.concepts.sources import ConceptSource, concepts_from
+from conxp.causes.finding import with_causes
+from conxp.causes.given import is_phrase, own_concepts
+from conxp.causes.ranking import on_new_images
+from conxp.concepts.sources import ConceptSource
 from conxp.concepts.words import read_words
 from conxp.data.classes import find_classes
 from conxp.data.textfiles import Listing, fold
@@ -20,16 +23,19 @@ from conxp.errors import ConxpError, require_count, require_options
 from conxp.files import user_path
 from conxp.models.subject import Subject
 from conxp.report.page import write_report
-from conxp.runs.folders import require_writable
+from conxp.runs.cause import Advice
 from conxp.runs.new_images import with_new_images
-from conxp.runs.preparation import INPUTS, Inputs, embed_inputs
+from conxp.runs.preparation import INPUTS, ClassCheck, Inputs, Look, embed_inputs
 from conxp.runs.recipes import recipe
 from conxp.runs.run import Interrupted, Rows, Run
 from conxp.runs.selection import exactly
 from conxp.runs.settings import OPTIONS, Settings
-from conxp.runs.storage import load_run
+from conxp.runs.storage.folders import require_writable
+from conxp.runs.storage.saving import load_run
 from conxp.runs.summary import share_removed
 
+FEWEST_IMAGES = 60
+TABLES = (".csv", ".tsv", ".txt")
 WORDS_USED = "Words used: "
 
 
@@ -43,7 +49,7 @@ def explain_model(
     wrong: bool = False,
     confusions: int = CONFUSIONS,
     behaviors: Mapping[str, Rows] | None = None,
-    concepts: Listing | ConceptSource | None = None,
+    concepts: Listing | ConceptSource | Mapping[str, Any] | None = None,
     select: bool = False,
     from_run: Run | str | os.PathLike[str] | None = None,
     out: str | os.PathLike[str] | None = None,
@@ -58,7 +64,8 @@ def explain_model(
     model: a `torch.nn.Module`, or a name as `--model` takes it. None is zero-shot CLIP.
     images: a folder, a table of paths and labels, or a torch `Dataset`.
     behaviors: sets of images to explain by name, as masks or rows, in place of cells of the confusion matrix.
-    concepts: words; or a function that, given the `Subject`, maps names to a score for each image.
+    concepts: words; a mapping from names to anything that `ask` takes; or a function that, given the
+        `Subject`, returns such a mapping.
     from_run: a run whose model, reference set and words explain these new images (`--from`).
     report: with `out`, write the HTML report there too.
     client: a Dask `Client`, or a scheduler's address (`--scheduler`), to embed and enumerate on.
@@ -76,7 +83,8 @@ def explain_model(
         )
     if out is not None:
         require_writable(user_path(out), overwrite)
-    words = None if concepts is None or callable(concepts) else read_words(concepts)
+    own: Any = concepts if callable(concepts) or isinstance(concepts, Mapping) else None
+    words = None if concepts is None or own is not None else read_words(concepts)  # type: ignore[arg-type]
     exact = words is not None and not select and settings.size is None
 
     def check_classes(spellings: Mapping[str, int], outputs: Sequence[int]) -> None:
@@ -86,15 +94,13 @@ def explain_model(
 
     with reporting.showing(progress), cluster.using(client):
         if from_run is None:
-            embedded = embed_inputs(inputs, settings.seed, check_classes)
-            run = recipe(settings).prepare_run(embedded, words, exact, settings)
-            if callable(concepts):
-                pool = exactly(concepts_from(concepts, run.subject))
-                run = replace(run, pool=pool, order=np.arange(len(pool.concepts)))
+            run = _prepared(inputs, settings, "eraser" in changes, words, exact, own, check_classes)
         elif concepts is None:
             run = with_new_images(
                 from_run if isinstance(from_run, Run) else load_run(from_run), inputs, changes
             )
+            if run.found is not None:
+                run = replace(run, causes=on_new_images(run.causes, run.subject, run.found), advice=Advice())
         else:
             raise ConxpError("The saved run decides the words, so --from does not take --concepts.")
         if behaviors is not None:
@@ -109,6 +115,42 @@ def explain_model(
         if report:
             write_report(run, folder=out)
     return run
+
+
+def _prepared(
+    inputs: Inputs,
+    settings: Settings,
+    insisted: bool,
+    words: Sequence[str] | None,
+    exact: bool,
+    own: Any,
+    check: ClassCheck,
+) -> Run:
+    """With its concepts and causes, and no behaviours yet. `insisted`: the user has named the eraser."""
+    look: Look = "sample" if settings.eraser_kind.takes_traits else "whole"
+    if own is not None and settings.paper:
+        raise ConxpError("--paper erases words in CLIP's space, so it takes no concepts of your own.")
+    if own is not None and not (isinstance(own, Mapping) and any(map(is_phrase, own.values()))):
+        look = "none"
+    embedded = embed_inputs(inputs, settings.seed, check, look)
+    table = user_path(inputs.images) if isinstance(inputs.images, str | os.PathLike) else None
+    subject = replace(
+        embedded.subject, table=str(table.absolute()) if table and table.suffix.lower() in TABLES else ""
+    )
+    if own is not None:
+        pool = exactly(own_concepts(own, subject))
+        run = Run(subject, pool, np.arange(len(pool.concepts)), settings)
+    else:
+        if settings.eraser_kind.takes_traits and len(subject.reference()) < FEWEST_IMAGES:
+            few = f"Finding causes takes {FEWEST_IMAGES} images or more"
+            if insisted:
+                raise ConxpError(f"{few}. Give more, or --eraser ortho.")
+            subject, settings = (
+                subject.noting(f"{few}, so the eraser is ortho."),
+                settings.changed(eraser="ortho"),
+            )
+        run = recipe(settings).prepare_run(replace(embedded, subject=subject), words, exact, settings)
+    return with_causes(run) if settings.eraser_kind.takes_traits else run
 
 
 def explain_behaviors(run: Run, behaviors: Sequence[Behavior]) -> Run:

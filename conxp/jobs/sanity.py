@@ -60,6 +60,8 @@ def check_erasure(
     options: those of `explain_model` for the model and the data.
     """
     settings, inputs = Settings.of(eraser=eraser, size=size, seed=seed), Inputs.of(model, images, **options)
+    if settings.eraser_kind.takes_traits:
+        raise ConxpError("These checks are for erasers of words: ortho, splice, leace or your own.")
     if inputs.source.is_zero_shot:
         raise ConxpError(
             "These checks judge the map from a model's features to CLIP. Name the model with --model."

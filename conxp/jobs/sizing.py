@@ -83,7 +83,7 @@ def study_vocabulary(
         raise ConxpError(f"alpha must be above 0 and at most 1, not {alpha}.")
     require_count("max_size", max_size)
     settings = Settings.of(
-        **{k: options.pop(k) for k in ("order", "paper", "map_back", "seed") if k in options}
+        eraser="ortho", **{k: options.pop(k) for k in ("order", "paper", "map_back", "seed") if k in options}
     )
     words = list(pool_words() if base is None else read_words(base))[:: -1 if rarest_first else 1]
     steps = {"in the base list": len(words)}

@@ -43,6 +43,8 @@ class Subject:
     templates: tuple[str, ...] = ()
     map_quality: float | None = None
     """The held-out R² of the map to CLIP."""
+    table: str = ""
+    """The table that the labels came from, if any."""
     notes: tuple[str, ...] = ()
     """For the user to read."""
     clip_center: np.ndarray | None = None
@@ -55,7 +57,7 @@ class Subject:
     outside_reference: bool = False
     """The images are new ones, and the reference set is `extra_reference` alone."""
     clip_embeddings: np.ndarray | None = None
-    """float16[len(reference()), CLIP's d]: what `to_clip` was fitted to, so that images can be held out."""
+    """float16[len(reference()), CLIP's d]: CLIP's unit embeddings, and zeros where it has not looked."""
     device: str | None = None
     """Where its oracles run. It is not saved, and None is the best that there is."""
 
@@ -110,6 +112,22 @@ class Subject:
         if self.centered:
             return np.zeros(self.features.shape[1])
         return self.reference().mean(0, dtype=np.float64)
+
+    def in_clip(self, rows: np.ndarray) -> np.ndarray:
+        """float32: CLIP's unit embeddings of these rows of the reference set, or no columns."""
+        if self.clip_embeddings is not None:
+            return self.clip_embeddings[rows].astype(np.float32)
+        return self.reference()[rows, : None if self.classifier.kind == "zero-shot" else 0]
+
+    @cached_property
+    def seen_by_clip(self) -> np.ndarray:
+        """bool[N]. All, where that makes no difference."""
+        count = len(self.features)
+        return (
+            np.ones(count, bool)
+            if self.clip_embeddings is None
+            else np.asarray(self.clip_embeddings[:count].any(1))
+        )
 
     def pulled_back(self, vectors: np.ndarray) -> np.ndarray:
         """Vectors [n, CLIP's d] as vectors [n, d] that read the same strengths from the centred features."""

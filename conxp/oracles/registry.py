@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from torch import Tensor
 
     from conxp.oracles.erasers import Eraser
+    from conxp.oracles.presence import Trait
 
 PAPER_LEACE_SAMPLE = 500
 
@@ -31,6 +32,10 @@ class Fitting:
     in_clip: tuple[Tensor, Tensor] | None = None
     """The concepts in CLIP's space and the map to it, where the features are not CLIP's."""
     seed: int = 0
+    traits: Sequence[Trait] = ()
+    """The concepts as present or absent, where they were found so."""
+    mistaken: Callable[[], Mapping[bytes, int]] = dict
+    """Gives the true class of each wrongly classified image, by the bytes of its features."""
 
 
 @dataclass(frozen=True)
@@ -43,6 +48,18 @@ class EraserKind:
     """How many words a vocabulary gains at a time, where each size costs much."""
     removed: Callable[[Fitting], np.ndarray | None] = lambda fitting: None
     """The share of each concept that is really gone, where that need not be all."""
+    takes_traits: bool = False
+    """Its concepts are found in the images, and not chosen from the pool by their vectors."""
+
+
+def _presence(fitting: Fitting) -> Eraser:
+    from conxp.oracles.presence import Presence
+
+    if len(fitting.traits) != len(fitting.concepts):
+        raise ConxpError(
+            "The eraser 'presence' learns from images, so it takes no vectors. Use explain_model."
+        )
+    return Presence(fitting.traits, fitting.concepts.shape[1], fitting.mistaken())
 
 
 def _ortho(fitting: Fitting, pseudoinverse: bool = False) -> Eraser:
@@ -68,6 +85,7 @@ def _leace(fitting: Fitting, most: int | None = None) -> Eraser:
 
 
 ERASERS = {
+    "presence": EraserKind("presence", _presence, affine=True, takes_traits=True),
     "ortho": EraserKind("ortho", _ortho, affine=True),
     "splice": EraserKind("splice", _splice, True, 8, lambda fitting: _splice(fitting).removed),
     "leace": EraserKind("leace", _leace),

@@ -17,9 +17,9 @@ from conxp.files import user_path, write_output
 from conxp.report import sections as parts
 from conxp.report.matrix import confusion_matrix
 from conxp.report.thumbnails import make_thumbnails, pack_thumbnails, read_thumbnails
-from conxp.runs.folders import MANIFEST, REPORT, STAGING, THUMBNAILS, holding
 from conxp.runs.run import Run
-from conxp.runs.storage import load_run, manifests
+from conxp.runs.storage.folders import MANIFEST, REPORT, STAGING, THUMBNAILS, holding
+from conxp.runs.storage.saving import load_run, manifests
 from conxp.runs.summary import falls_short
 from conxp.wording import percent, plural
 

@@ -11,6 +11,7 @@ import torch
 
 from conxp import cluster
 from conxp.concepts.words import Concepts
+from conxp.data.images import UNLABELLED
 from conxp.models.subject import Subject
 from conxp.oracles.arguments import head_oracles
 from conxp.oracles.erasers import Eraser
@@ -44,7 +45,14 @@ def fitting(subject: Subject, vocabulary: Concepts, settings: Settings) -> Fitti
         torch.tensor(subject.center),
         (torch.tensor(vocabulary.vectors), torch.tensor(subject.to_clip)) if mapped else None,
         settings.seed,
+        vocabulary.traits,
+        lambda: _mistaken(subject),
     )
+
+
+def _mistaken(subject: Subject) -> dict[bytes, int]:
+    wrong = np.flatnonzero((subject.labels != UNLABELLED) & (subject.labels != subject.predictions))
+    return {subject.features[row].tobytes(): int(subject.labels[row]) for row in wrong}
 
 
 def build_eraser(subject: Subject, vocabulary: Concepts, settings: Settings) -> Eraser:
@@ -78,10 +86,13 @@ def shared_oracles(
     )
 
 
-def strengths(subject: Subject, vocabulary: Concepts, rows: np.ndarray) -> np.ndarray:
-    """float64[len(rows), n]: how much more of each concept an image shows than the reference set's mean."""
+def strengths(subject: Subject, vocabulary: Concepts, rows: np.ndarray, settings: Settings) -> np.ndarray:
+    """float64[len(rows), n]: how much of each concept an image has, or has above the average."""
+    if settings.eraser_kind.takes_traits:
+        eraser: Any = build_eraser(subject, vocabulary, settings)
+        return eraser.amounts(torch.tensor(subject.features[rows]).double()).numpy()
     return (subject.features[rows] - subject.center) @ vocabulary.among(subject).T
 
 
-def signs(subject: Subject, vocabulary: Concepts, rows: np.ndarray) -> np.ndarray:
-    return np.sign(strengths(subject, vocabulary, rows)).astype(np.int8)
+def signs(subject: Subject, vocabulary: Concepts, rows: np.ndarray, settings: Settings) -> np.ndarray:
+    return np.sign(strengths(subject, vocabulary, rows, settings)).astype(np.int8)

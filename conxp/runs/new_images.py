@@ -29,7 +29,7 @@ def with_new_images(run: Run, inputs: Inputs, settings: dict[str, Any]) -> Run:
     fixed["size"] = settings.get("size") if run.pool.exact else None
     if given := [name for name, value in fixed.items() if value is not None]:
         raise ConxpError(f"The saved run decides {given[0]}, so --from does not take it.")
-    if (settings.get("size") or 0) > len(run.order):
+    if (settings.get("size") or 0) > len(run.order) and run.found is None:
         raise ConxpError(
             f"The saved run keeps only {len(run.order):,} words in order. Give a smaller --size."
         )
@@ -51,4 +51,6 @@ def with_new_images(run: Run, inputs: Inputs, settings: dict[str, Any]) -> Run:
         clip_embeddings=None,
         device=inputs.device,
     )
+    if run.found is not None:
+        run = replace(run, found=run.found.take(range(len(run.found))[: settings.get("size")]))
     return replace(run, subject=subject, settings=run.settings.changed(**settings), behaviors=())

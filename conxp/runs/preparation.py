@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
 from conxp import progress
 from conxp.concepts import alignment
-from conxp.concepts.words import read_templates, unit
+from conxp.concepts.lending import lent_rows, quick_encoder
+from conxp.concepts.words import all_words, read_templates, unit
 from conxp.data.classes import Names, for_outputs, require_single_labels
 from conxp.data.images import ImageSet
 from conxp.data.sources import load_images
@@ -32,6 +33,8 @@ MOST_NAMED = 10
 
 ClassCheck = Callable[[Mapping[str, int], Sequence[int]], None]
 """Given every spelling of every class, and the outputs that the data has, before any image is embedded."""
+Look = Literal["whole", "sample", "none"]
+"""How much of the images CLIP sees, beside a model of the user's own."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -76,14 +79,17 @@ class Embedded:
     """A subject in its own feature space, with what CLIP makes of its reference set."""
 
     subject: Subject
-    clip: Clip
+    clip: Any
+    """None where it has not looked."""
     clip_embeddings: np.ndarray
     """Unit rows, one for each of `subject.reference()`."""
     to_clip: alignment.Ridge | None = None
     """None for zero-shot CLIP."""
 
 
-def embed_inputs(inputs: Inputs, seed: int = 0, check: ClassCheck | None = None) -> Embedded:
+def embed_inputs(
+    inputs: Inputs, seed: int = 0, check: ClassCheck | None = None, look: Look = "whole"
+) -> Embedded:
     inputs.require_consistent()
     encoding_device(inputs.device)
     templates, prompts = read_templates(inputs.templates), read_templates(inputs.prompts)
@@ -101,7 +107,11 @@ def embed_inputs(inputs: Inputs, seed: int = 0, check: ClassCheck | None = None)
         check(
             dict(zip(images.classes, outputs, strict=True)) | {n: i for i, n in enumerate(classes)}, outputs
         )
-    _require_enough(images, extra, mapped=opened is not None)
+    _require_enough(images, extra, mapped=opened is not None and look != "none")
+    if opened and look == "none":
+        subject = classify(opened, source, images, inputs.names, seed, device)
+        report_files(subject.images)
+        return Embedded(replace(subject, device=device), None, np.zeros((len(subject.features), 0)))
 
     clip = replace(load_clip(inputs.clip), device=device)
     if opened is None:
@@ -113,8 +123,9 @@ def embed_inputs(inputs: Inputs, seed: int = 0, check: ClassCheck | None = None)
         embeddings, to_clip = subject.reference(), None
     else:
         subject = classify(opened, source, images, inputs.names, seed, device)
-        subject, embeddings = _beside_clip(subject, extra, clip, device)
-        to_clip = alignment.align(subject.reference(), embeddings)
+        subject, embeddings = _beside_clip(subject, extra, clip, look == "sample")
+        seen = embeddings.any(1)
+        to_clip = alignment.align(subject.reference()[seen], embeddings[seen])
         subject = replace(subject, to_clip=to_clip.matrix, clip_center=to_clip.target_mean)
         subject = replace(subject, clip_embeddings=embeddings.astype(np.float16))
     report_files(subject.images)
@@ -130,21 +141,30 @@ def _not_among(extra: ImageSet, images: ImageSet) -> ImageSet | None:
 
 
 def _beside_clip(
-    subject: Subject, extra: ImageSet | None, clip: Clip, device: str | None
+    subject: Subject, extra: ImageSet | None, clip: Clip, sample: bool
 ) -> tuple[Subject, np.ndarray]:
     """The subject with its further reference images, and CLIP's unit embeddings of the reference set."""
-    readable, embeddings = embed(subject.images, clip.encoder, device=device)
-    if len(readable) < len(subject.images):  # with given features, nothing has read the files before
-        rows = np.isin(subject.images.names, readable.names)
+    looking, device = quick_encoder(clip) if sample else clip.encoder, clip.device
+    # With given features nothing has read the files before, so all are read now, and some may drop out.
+    whole = not sample or subject.classifier.encoder is None
+    rows = np.arange(len(subject.images)) if whole else lent_rows(subject)
+    readable, vectors = embed(subject.images.take(rows), looking, device=device)
+    rows = np.isin(subject.images.names, readable.names)
+    if whole and not rows.all():
         features, predictions = subject.features[rows], subject.predictions[rows]
-        subject = replace(subject, images=readable, features=features, predictions=predictions)
+        subject, rows = (
+            replace(subject, images=readable, features=features, predictions=predictions),
+            rows[rows],
+        )
+    embeddings = np.zeros((len(rows), vectors.shape[1]), np.float32)
+    embeddings[rows] = vectors
     if extra and (encoder := subject.classifier.encoder):
         if extra.root and encoder.load()[1] is None:
             raise ConxpError(
                 "The model takes the data set's tensors as they are, and the reference images are files. "
                 "Give `preprocess`, which turns a picture into such a tensor."
             )
-        extra, more = embed(extra, clip.encoder, device=device)
+        extra, more = embed(extra, looking, device=device)
         report_files(extra)
         subject = replace(subject, extra_reference=embed(extra, encoder, device=device).vectors)
         embeddings = np.concatenate([embeddings, more])
@@ -153,7 +173,11 @@ def _beside_clip(
 
 def prepare_run(embedded: Embedded, words: Sequence[str] | None, exact: bool, settings: Settings) -> Run:
     """A run with no behaviours yet. `words` are the pool, by default the one that ships."""
-    subject, pool = embedded.subject, build_pool(embedded.subject, embedded.clip, words, exact)
+    subject = embedded.subject
+    if settings.eraser_kind.takes_traits:
+        pool = build_pool(subject, embedded.clip, words or all_words(), exact)
+        return Run(subject, pool, np.zeros(0, np.int64), settings)
+    pool = build_pool(subject, embedded.clip, words, exact)
     if embedded.to_clip is not None:
         subject, pool = _expressible(*with_quality(subject, pool, embedded.to_clip))
     return Run(subject, pool, order_pool(subject, pool, settings), settings)

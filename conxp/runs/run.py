@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -18,11 +18,12 @@ from conxp.data.classes import find_class, find_classes
 from conxp.deciders import explain_all
 from conxp.engine.plan import Clock
 from conxp.engine.results import KINDS, Kind, Result
-from conxp.errors import ConxpError
+from conxp.errors import ConxpError, require_choice
 from conxp.models.subject import Subject
 from conxp.progress import note
 from conxp.runs import erasure
-from conxp.runs.selection import Pool, choose_vocabulary
+from conxp.runs.cause import Advice, Cause
+from conxp.runs.selection import Pool, choose_vocabulary, found_vocabulary, order_pool
 from conxp.runs.settings import Settings
 from conxp.wording import KIND_NAMES
 
@@ -92,9 +93,14 @@ class Run:
     subject: Subject
     pool: Pool
     order: np.ndarray
-    """The pool's best words, best first. Each behaviour's vocabulary is cut from it."""
+    """The pool's best words, best first. Ortho, SpLiCE and LEACE cut their vocabularies from it."""
     settings: Settings
     behaviors: tuple[ExplainedBehavior, ...] = ()
+    found: Concepts | None = None
+    """The concepts that are present or absent, where the run has looked for them."""
+    causes: tuple[Cause, ...] = ()
+    """Best first. Those behind mistakes come before those behind right answers."""
+    advice: Advice = field(default_factory=Advice)
 
     def behavior(self, label: str | None = None, predicted: str | None = None) -> ExplainedBehavior:
         """The one with this label and prediction. A label alone means its correctly classified images."""
@@ -119,7 +125,7 @@ class Run:
     def strengths(self, behavior: ExplainedBehavior, rows: Rows | None = None) -> np.ndarray:
         """float64[len(rows), n], likewise."""
         rows = behavior.rows if rows is None else np.asarray(rows)
-        return erasure.strengths(self.subject, behavior.vocabulary, rows)
+        return erasure.strengths(self.subject, behavior.vocabulary, rows, behavior.settings)
 
     def signs(self, behavior: ExplainedBehavior, rows: Rows | None = None) -> np.ndarray:
         return np.sign(self.strengths(behavior, rows)).astype(np.int8)
@@ -140,9 +146,19 @@ class Run:
         return select_behaviors(*images, label=wanted[0], predicted=wanted[1], **filters)
 
     def select_vocabulary(self, behavior: Rows | Behavior) -> Concepts:
-        return choose_vocabulary(
-            self.subject, self.pool, self.order, self.behavior_of(behavior), self.settings
-        )
+        subject, pool, settings = self.subject, self.pool, self.settings
+        if settings.eraser_kind.takes_traits:
+            return found_vocabulary(subject, pool, settings) if self.found is None else self.found
+        order = self.order if len(self.order) else order_pool(subject, pool, settings)
+        return choose_vocabulary(subject, pool, order, self.behavior_of(behavior), settings)
+
+    def where(self, concept: str, row: int) -> np.ndarray | None:
+        """`Cause.where`, for any of the run's concepts."""
+        traits = self.found.traits if self.found else ()
+        require_choice("concept", concept, [trait.words[0] for trait in traits])
+        none = np.zeros(0, np.int64)
+        others = (Cause(trait, -1, "", none, none, none, subject=self.subject) for trait in traits)
+        return next(cause for cause in (*self.causes, *others) if cause.words[0] == concept).where(row)
 
     def explain(
         self, behavior: Rows | Behavior, vocabulary: Concepts | None = None, **changes: Any
@@ -158,7 +174,7 @@ class Run:
         )
         oracles = erasure.build_oracles(subject, concepts, behavior.rows, settings)
         results = explain_all(oracles, **settings.enumeration, client=cluster.current())
-        signs = erasure.signs(subject, concepts, behavior.rows)
+        signs = erasure.signs(subject, concepts, behavior.rows, settings)
         interrupted, findings = any(result.stopped == "interrupt" for result in results), {}
         for kind in KINDS:
             seconds = 0 if interrupted else settings.time_limit
@@ -197,7 +213,7 @@ class Run:
         return explained
 
     def save(self, folder: str | os.PathLike[str], overwrite: bool = False) -> None:
-        from conxp.runs.storage import save_run
+        from conxp.runs.storage.saving import save_run
 
         save_run(self, folder, overwrite)
 
@@ -213,4 +229,6 @@ class Run:
         return report_html(self, framed=True)
 
     def __repr__(self) -> str:
-        return "\n".join([f"Run of {self.subject!r}", *(f"  {behavior!r}" for behavior in self.behaviors)])
+        return "\n".join(
+            [f"Run of {self.subject!r}", *(f"  {part!r}" for part in self.causes + self.behaviors)]
+        )

@@ -9,13 +9,18 @@ import numpy as np
 import torch
 
 from conxp.behaviors.cells import Behavior
+from conxp.concepts.discovery import asked_traits, find_traits, vocabulary_of
+from conxp.concepts.lexicon import Lexicon
 from conxp.concepts.ordering import familiarity, forward_selection
-from conxp.concepts.words import Concepts, concept_vectors, near_classes
+from conxp.concepts.scenes import Scene, sample_rows, scene_of
+from conxp.concepts.splits import one_blas_thread
+from conxp.concepts.words import Concepts, caption_means, concept_vectors, near_classes, unit
 from conxp.deciders import explainable
 from conxp.engine.oracle import MAX_TABLE
 from conxp.errors import ConxpError
 from conxp.models.clip import Clip
 from conxp.models.subject import Subject
+from conxp.oracles.presence import Trait
 from conxp.runs.erasure import build_oracles, has_closed_form
 from conxp.runs.settings import Settings
 
@@ -40,6 +45,9 @@ class Pool:
     """int64[pairs, 2]: (word, class) for each word that is too close to one of the head's classes."""
     exact: bool = False
     """The user asked for exactly these words, so nothing is selected."""
+    classes: np.ndarray | None = None
+    captions: np.ndarray | None = None
+    """float64[K, D]: the classes' names as concepts, and as CLIP's unit embeddings. Zeros for absent ones."""
 
 
 def exactly(concepts: Concepts) -> Pool:
@@ -48,9 +56,44 @@ def exactly(concepts: Concepts) -> Pool:
 
 def build_pool(subject: Subject, clip: Clip, words: Sequence[str] | None, exact: bool) -> Pool:
     concepts = concept_vectors(clip, words, subject.templates)
-    near = near_classes(concepts, concept_vectors(clip, subject.classes, subject.templates))
+    # An ImageNet model has hundreds of outputs that never come up, and encoding their names takes minutes.
+    used = np.union1d(subject.classes_in_data, subject.predictions)
+    names = [subject.classes[output] for output in used]
+    named = concept_vectors(clip, names, subject.templates)
+    near, classes = (
+        np.zeros((len(concepts), len(subject.classes)), bool),
+        np.zeros((2, len(subject.classes), concepts.vectors.shape[1])),
+    )
+    near[:, used] = near_classes(concepts, named)
+    classes[:, used] = named.vectors, unit(caption_means(clip, names, subject.templates))
     weights = np.where(near[:, subject.classes_in_data].any(1), 0.0, 1.0)
-    return Pool(concepts, weights, np.argwhere(near), exact)
+    return Pool(concepts, weights, np.argwhere(near), exact, *classes)
+
+
+def lexicon_of(pool: Pool) -> Lexicon:
+    if not len(allowed := np.flatnonzero(pool.weights)):
+        raise ConxpError("None of the words differs enough from the class names. Give more words.")
+    return Lexicon(pool.concepts.take(allowed), pool.classes)
+
+
+def given_traits(scene: Scene, pool: Pool) -> list[Trait]:
+    """The concepts of a pool that the user gave whole."""
+    return list(pool.concepts.traits) or asked_traits(scene, pool.concepts)
+
+
+@one_blas_thread()
+def found_vocabulary(
+    subject: Subject, pool: Pool, settings: Settings, among: np.ndarray | None = None
+) -> Concepts:
+    """Concepts that are present or absent, from features alone. Only the images `among` have a say."""
+    if subject.outside_reference or subject.centered:
+        raise ConxpError("The eraser 'presence' needs a run's own images, and no --paper.")
+    scene = scene_of(
+        subject,
+        sample_rows(subject, among=subject.seen_by_clip if among is None else among & subject.seen_by_clip),
+    )
+    traits = given_traits(scene, pool) if pool.exact else find_traits(scene, lexicon_of(pool))
+    return vocabulary_of(traits[: settings.size], scene)
 
 
 def order_pool(

@@ -15,12 +15,12 @@ MAPS_BACK = ("learned", "lstsq")
 
 OWN = " (your own)"
 """Ends the name of an eraser or an enumerator that is the user's code. A saved run keeps only the name."""
-PAPER: dict[str, Any] = {"assume_monotone": True, "order": "strength"}
+PAPER: dict[str, Any] = {"eraser": "ortho", "assume_monotone": True, "order": "strength"}
 
 
 @dataclass(frozen=True)
 class Settings:
-    eraser: str = "ortho"
+    eraser: str = "presence"
     size: int | None = None
     """The number of words to select. None lets each behaviour's share of explained images decide."""
     method: str = "xpenum"
@@ -48,7 +48,12 @@ class Settings:
         """The user's options; with `paper` among them, over the paper's."""
         if options.get("map_back") and not options.get("paper"):
             raise ConxpError("--map-back needs --paper. By default, nothing is mapped back.")
-        return cls().changed(**(PAPER if options.get("paper") else {}) | options)
+        # An order of words means nothing where the concepts are found in the images.
+        preset = PAPER if options.get("paper") else {"eraser": "ortho"} if "order" in options else {}
+        settings = cls().changed(**preset | options)
+        if settings.eraser == "presence" and preset:
+            raise ConxpError("--paper and --order go with the erasers ortho, splice and leace.")
+        return settings
 
     def changed(self, **options: Any) -> Settings:
         require_options(options, OPTIONS)
@@ -79,7 +84,7 @@ class Settings:
     @property
     def eraser_kind(self) -> EraserKind:
         if not self.eraser.endswith(OWN):
-            return (AS_IN_PAPER if self.paper else ERASERS)[self.eraser]
+            return (ERASERS | AS_IN_PAPER if self.paper else ERASERS)[self.eraser]
         return self.own_eraser or EraserKind(self.eraser, lambda fitting: _unsaved("eraser"))
 
     @property

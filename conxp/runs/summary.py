@@ -8,6 +8,9 @@ from typing import Any
 import numpy as np
 
 from conxp.behaviors.coverage import Finding
+from conxp.models.subject import Subject
+from conxp.runs import sentences
+from conxp.runs.cause import Cause
 from conxp.runs.erasure import fitting
 from conxp.runs.run import ExplainedBehavior, Run
 from conxp.runs.selection import ENOUGH_EXPLAINED
@@ -26,14 +29,51 @@ def summarize(run: Run) -> dict[str, Any]:
         "accuracy": right / judged if judged else None,
         "skipped": dict(subject.images.skipped),
         "conflicts": [list(names) for names in subject.images.conflicts()],
+        "causes": [_cause(cause, subject) for cause in run.causes],
+        "no_clear_cause": None if run.found is None else sentences.unexplained(run.causes, subject),
+        "advice": _advice(run),
         "behaviors": [_behavior(run, behavior) for behavior in run.behaviors],
+    }
+
+
+def _cause(cause: Cause, subject: Subject) -> dict[str, Any]:
+    tried = cause.experiment and cause.turned
+    return {
+        "words": list(cause.words),
+        "toward": cause.toward,
+        "evidence": cause.evidence,
+        "shortcut": sentences.is_shortcut(cause),
+        "images": len(cause.rows),
+        "changed": len(cause.changed),
+        "mistakes": len(cause.mistakes),
+        "test": tried and dict(zip(("images", "turned", "control"), tried, strict=True)),
+        "edit": cause.experiment.manner if cause.experiment and tried else None,
+        "in_training": {name: list(counts) for name, counts in sentences.spread(cause, subject).items()},
+        "said": {
+            "finding": sentences.finding(cause, subject),
+            "evidence": sentences.evidence(cause),
+            "in_training": sentences.in_training(cause, subject),
+        },
+    }
+
+
+def _advice(run: Run) -> dict[str, Any]:
+    names, advice = run.subject.images.names, run.advice
+    return {
+        "said": sentences.about_data(advice),
+        "wrong_labels": [names[row] for row in advice.wrong_labels.tolist()],
+        "duplicates": [[names[row] for row in pair] for pair in advice.duplicates.tolist()],
+        "shifts": [
+            {"label": s.label, "more": list(s.more), "less": list(s.less), "images": len(s.rows)}
+            for s in advice.shifts
+        ],
     }
 
 
 def falls_short(run: Run, behavior: ExplainedBehavior) -> bool:
     """The vocabulary reached its cap while too many answers still withstood every erasure."""
     unchangeable = sum(result.outcome == "unchangeable" for result in behavior.results)
-    selected = not run.pool.exact and behavior.settings.size is None
+    selected = not (run.pool.exact or behavior.settings.size or behavior.settings.eraser_kind.takes_traits)
     return selected and (len(behavior) - unchangeable) / len(behavior) < ENOUGH_EXPLAINED
 
 

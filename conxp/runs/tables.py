@@ -8,6 +8,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+import numpy as np
+
 from conxp.behaviors.frames import table, write_tables
 from conxp.behaviors.histograms import signed_word
 from conxp.progress import printable
@@ -79,9 +81,48 @@ def images_table(run: Run) -> DataFrame:
     return table("images", (*about, "cxp", "cxp_guarantee", "axp", "axp_guarantee"), rows)
 
 
+def _cause_tables(run: Run) -> list[DataFrame]:
+    subject, advice, classes = run.subject, run.advice, [*run.subject.classes, None]
+
+    def image(row: int) -> tuple[str, str | None, str | None]:
+        return (
+            printable(subject.images.names[row]),
+            classes[subject.labels[row]],
+            classes[subject.predictions[row]],
+        )
+
+    figures, about = ("toward", "evidence", "images", "changed", "mistakes"), ("path", "label", "predicted")
+    causes = [
+        (", ".join(c["words"]), *map(c.get, figures), *c["said"].values()) for c in run.summary()["causes"]
+    ]
+    members = (
+        (cause.words[0], *image(row), *flags)
+        for cause in run.causes
+        for rows in [np.union1d(cause.rows, cause.mistakes)]
+        for row, *flags in zip(
+            rows, *(np.isin(rows, of) for of in (cause.rows, cause.changed, cause.mistakes)), strict=True
+        )
+    )
+    unlike = (
+        (*image(row), image(near)[0])
+        for s in advice.shifts
+        for row, near in zip(s.rows, s.nearest, strict=True)
+    )
+    return [
+        table("causes", ("words", *figures, "finding", "test", "in_training"), causes),
+        table("cause_images", ("cause", *about, "has_it", "changed", "mistake"), members),
+        table("wrong_labels", about, map(image, advice.wrong_labels)),
+        table(
+            "duplicates", (*about, "training_path"), ((*image(a), image(b)[0]) for a, b in advice.duplicates)
+        ),
+        table("unlike_training", (*about, "nearest_training_path"), unlike),
+    ]
+
+
 def export_csv(run: Run, folder: str | os.PathLike[str]) -> list[Path]:
-    """Writes behaviors.csv, findings.csv and images.csv, and returns their paths."""
-    return write_tables([behaviors_table(run), findings_table(run.behaviors), images_table(run)], folder)
+    """Writes behaviors.csv, findings.csv and images.csv, and any causes with their lists of paths."""
+    frames = [behaviors_table(run), findings_table(run.behaviors), images_table(run)]
+    return write_tables(frames + (_cause_tables(run) if run.found is not None else []), folder)
 
 
 def notebook_table(behavior: ExplainedBehavior) -> str:

@@ -60,7 +60,9 @@ def test_the_command_agrees_with_explain(world, capsys):
     ours = cells[cells.settings == "defaults"]
     assert set(ours.groupby("behavior").size()) == {3 * 4 * 2} and (ours.valid == ours.judged).all()
 
-    run = conxp.explain_model(None, images, clip=clip, concepts=toy.WORDS, select=True, templates=["{}"])
+    run = conxp.explain_model(
+        None, images, clip=clip, concepts=toy.WORDS, select=True, templates=["{}"], eraser="ortho"
+    )
     lines = ours[(ours.eraser == "ortho") & (ours.method == "xpenum") & (ours.kind == "cxp")]
     assert len(lines) == 2 and lines["mean"].all()
     for line in lines.itertuples():

@@ -33,14 +33,26 @@ def toy(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def run(toy):
-    return conxp.explain_model(*toy, templates=["a {}"], limit=20)
+    return conxp.explain_model(*toy, templates=["a {}"], limit=20, eraser="ortho")
 
 
 @pytest.fixture
 def cli(toy, capsys):
     def call(*arguments, images=toy[1]):
         with pytest.raises(SystemExit) as stop:
-            main(["explain", str(images), "--model", toy[0], "--templates", "a {}", *map(str, arguments)])
+            main(
+                [
+                    "explain",
+                    str(images),
+                    "--model",
+                    toy[0],
+                    "--templates",
+                    "a {}",
+                    "--eraser",
+                    "ortho",
+                    *map(str, arguments),
+                ]
+            )
         return stop.value.code, *capsys.readouterr()
 
     return call
@@ -265,6 +277,7 @@ def test_problems_that_make_no_sense_get_a_message(cli, toy, inside, arguments, 
 def test_help_and_a_cached_run_load_no_more_than_they_need(toy, run):
     script = "import atexit, sys; atexit.register(lambda: print(*sys.modules)); import conxp.__main__"
     again = ["explain", str(toy[1]), "--model", toy[0], "--templates", "a {}", "--limit", "2"]
+    conxp.explain_model(*toy, templates=["a {}"], limit=2)
     for arguments, heavy in (["--help"], "numpy"), (again, "open_clip"):
         done = subprocess.run(
             [sys.executable, "-c", script, *arguments], capture_output=True, text=True, check=True

@@ -80,6 +80,8 @@ def model(home, batch):
 def explain(home, model):
     def call(model=model, images=home / "images", function=conxp.explain_model, **options):
         defaults = {"clip": f"local-dir:{home / 'clip'}", "templates": ["a {}"], "preprocess": PREPARE}
+        if function is conxp.explain_model:
+            defaults["eraser"] = "ortho"
         return function(model, images, **defaults | options)
 
     return call
@@ -97,6 +99,7 @@ def cli(home, model, capsys):
             "size=8,crop=none",
         ]
         common += ["--clip", f"local-dir:{home / 'clip'}", "--templates", "a {}"]
+        common += ["--eraser", "ortho"] * (command == "explain")
         with pytest.raises(SystemExit) as stop:
             main([str(part) for part in (command, images, *common * shared, *arguments)])
         return stop.value.code or 0, *capsys.readouterr()

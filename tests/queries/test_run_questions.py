@@ -20,7 +20,7 @@ from conxp.checking.referees import UNSURE
 from conxp.cli import main
 from conxp.encodings.smt import Z3Question
 from conxp.engine.results import Explanations
-from conxp.runs.storage import _checksum
+from conxp.runs.storage.saving import _checksum
 
 pytestmark = pytest.mark.usefixtures("unhurried")
 
@@ -31,7 +31,7 @@ def run(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("CONXP_CACHE", str(folder / "cache"))
         model, images = save_clip(folder / "clip"), save_images(folder / "images", 20)
-        return conxp.explain_model(model, images, templates=["a {}"], concepts=WORDS)
+        return conxp.explain_model(model, images, templates=["a {}"], concepts=WORDS, eraser="ortho")
 
 
 @pytest.fixture

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from dataclasses import replace
 from functools import reduce
 from operator import getitem
 from pathlib import Path
@@ -72,3 +73,12 @@ def test_a_run_that_was_overwritten_leaves_no_report(tmp_path, monkeypatch, whil
         conxp.write_report(first, folder=tmp_path)
     assert not (tmp_path / "report.html").exists()
     assert conxp.write_report(second, folder=tmp_path).exists()
+
+
+def test_flips_past_the_64th_concept_are_saved(tmp_path):
+    run = made_up_run()
+    wide = replace(
+        run.behaviors[0], results=[replace(r, flips=(1 << 70, 3)) for r in run.behaviors[0].results]
+    )
+    replace(run, behaviors=(wide,)).save(tmp_path / "run")
+    assert conxp.load_run(tmp_path / "run").behaviors[0].results[0].flips == (1 << 70, 3)

@@ -46,7 +46,7 @@ def command(
     from conxp.cli.research.answers import print_answer
     from conxp.cli.terminal import print_json
     from conxp.queries.one_image import case_of
-    from conxp.runs.storage import load_run
+    from conxp.runs.storage.saving import load_run
 
     case = case_of(load_run(run), image)
     found = answer(case, asked, time_limit)

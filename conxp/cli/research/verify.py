@@ -65,7 +65,7 @@ def command(
 
 
 def load_on(folder: Path, device: str | None) -> Run:
-    from conxp.runs.storage import load_run
+    from conxp.runs.storage.saving import load_run
 
     run = load_run(folder)
     return replace(run, subject=replace(run.subject, device=device))

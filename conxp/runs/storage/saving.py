@@ -6,7 +6,7 @@ import hashlib
 import json
 import os
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import asdict, fields
+from dataclasses import asdict, fields, replace
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -26,15 +26,18 @@ from conxp.data.images import ImageSet
 from conxp.engine.results import KINDS, Explanations, Result
 from conxp.errors import ConxpError
 from conxp.files import user_path
-from conxp.models.classifier import Classifier
+from conxp.models.classifier import Classifier, Source
 from conxp.models.heads import linear_head
+from conxp.models.reopening import reopened
 from conxp.models.subject import Subject
 from conxp.oracles.logits import Head
-from conxp.runs.consistency import disagreement
-from conxp.runs.folders import FORMAT, MANIFEST, STAGING, write_folder
+from conxp.runs.cause import Advice
 from conxp.runs.run import ExplainedBehavior, Run
 from conxp.runs.selection import Pool
 from conxp.runs.settings import OPTIONS, OWN, Settings
+from conxp.runs.storage.consistency import disagreement
+from conxp.runs.storage.folders import FORMAT, MANIFEST, STAGING, write_folder
+from conxp.runs.storage.packing import Arrays, pack, unpack
 
 FORMAT_VERSION = 2
 ARRAYS, EXPLANATIONS = "arrays.safetensors", "explanations.safetensors"
@@ -43,19 +46,33 @@ LIBRARIES = ("numpy", "numba", "torch", "torchvision", "open_clip_torch", "timm"
 RESULT_FIELDS = [field.name for field in fields(Result) if field.name not in ("axps", "cxps")]
 HEADS = ("head", "entry", "own_head")
 
-Arrays = dict[str, np.ndarray]
 manifests: WeakKeyDictionary[Run, set[bytes]] = WeakKeyDictionary()
 """Those that each run was saved with or loaded from, which tell whether a folder still holds it."""
 
 
 def save_run(run: Run, folder: str | os.PathLike[str], overwrite: bool = False) -> None:
+    vocabularies: list[Concepts] = []
+    for vocabulary in (run.found, *(behavior.vocabulary for behavior in run.behaviors)):
+        vocabularies += [vocabulary] if vocabulary is not None and vocabulary not in vocabularies else []
+    arrays = _arrays(run)
+    parts = {
+        "vocabularies": tuple(vocabularies),
+        "causes": run.causes,
+        "advice": run.advice,
+        "pool": run.pool.concepts,
+    }
+    packed = {name: pack(part, name, arrays) for name, part in parts.items()}
     files = {
-        ARRAYS: _safetensors(_arrays(run)),
+        ARRAYS: _safetensors(arrays),
         EXPLANATIONS: _safetensors(dict(_explanation_arrays(run.behaviors))),
         IMAGES: _parquet(_image_columns(run.subject)),
         RESULTS: _parquet(_result_columns(run.behaviors)),
     }
-    manifest = _manifest(run) | {"files": {name: _sha256(content) for name, content in files.items()}}
+    manifest = (
+        _manifest(run, vocabularies)
+        | packed
+        | {"files": {name: _sha256(content) for name, content in files.items()}}
+    )
     content = json.dumps(manifest | {"checksum": _checksum(manifest)}, indent=1).encode()
     write_folder(user_path(folder), files, content, overwrite)
     manifests.setdefault(run, set()).add(content)
@@ -67,7 +84,7 @@ def _checksum(manifest: dict[str, Any]) -> str:
     return _sha256(json.dumps(said, sort_keys=True).encode())
 
 
-def _manifest(run: Run) -> dict[str, Any]:
+def _manifest(run: Run, vocabularies: list[Concepts]) -> dict[str, Any]:
     subject, images = run.subject, run.subject.images
     return {
         "format": FORMAT,
@@ -84,6 +101,7 @@ def _manifest(run: Run) -> dict[str, Any]:
             "outputs": subject.outputs,
             "skipped": dict(images.skipped),
             "white": images.white,
+            "table": subject.table,
         },
         "behaviors": [
             {
@@ -91,28 +109,20 @@ def _manifest(run: Run) -> dict[str, Any]:
                 "label": behavior.label,
                 "predicted": behavior.predicted,
                 "settings": _options(behavior.settings),
-                "vocabulary": behavior.words,
+                "vocabulary": vocabularies.index(behavior.vocabulary),
                 "survivors": behavior.survivors,
                 "axps": [asdict(finding) for finding in behavior.axps],
                 "cxps": [asdict(finding) for finding in behavior.cxps],
             }
             for behavior in run.behaviors
         ],
-        "pool": {"exact": run.pool.exact, "words": run.pool.concepts.words},
+        "exact": run.pool.exact,
+        "found": run.found is not None,
     }
 
 
 def _options(settings: Settings) -> dict[str, Any]:
     return {name: getattr(settings, name) for name in OPTIONS}
-
-
-def _concept_arrays(prefix: str, concepts: Concepts) -> Arrays:
-    return {f"{prefix}.{name}": a for name, a in vars(concepts).items() if isinstance(a, np.ndarray)}
-
-
-def _saved_concepts(prefix: str, words: Sequence[str], arrays: Arrays) -> Concepts:
-    names = {field.name: f"{prefix}.{field.name}" for field in fields(Concepts)}
-    return Concepts(tuple(words), **{name: arrays[key] for name, key in names.items() if key in arrays})
 
 
 def _arrays(run: Run) -> Arrays:
@@ -123,7 +133,8 @@ def _arrays(run: Run) -> Arrays:
         "to_clip": subject.to_clip,
         "clip_center": subject.clip_center,
         "clip_embeddings": subject.clip_embeddings,
-        **_concept_arrays("pool", pool.concepts),
+        "pool.classes": pool.classes,
+        "pool.captions": pool.captions,
         "pool.weights": pool.weights,
         "pool.near_class": pool.near_class,
         "pool.order": run.order,
@@ -156,9 +167,6 @@ def _saved_head(prefix: str, layers: Sequence[str], arrays: Arrays) -> Any:
 
 def _explanation_arrays(behaviors: Sequence[ExplainedBehavior]) -> Iterator[tuple[str, np.ndarray]]:
     for index, behavior in enumerate(behaviors):
-        first = next(i for i, other in enumerate(behaviors) if other.vocabulary == behavior.vocabulary)
-        yield f"{index}.vocabulary_of", np.array([first])
-        yield from _concept_arrays(str(index), behavior.vocabulary).items() if first == index else ()
         yield f"{index}.signs", behavior.signs
         for kind in KINDS:
             yield f"{index}.{kind}.bits", np.concatenate([r.of(kind).bits for r in behavior.results])
@@ -186,6 +194,8 @@ def _result_columns(behaviors: Sequence[ExplainedBehavior]) -> dict[str, Any]:
         "row": [row for behavior in behaviors for row in behavior.rows.tolist()],
         **{f"{kind}s": [len(result.of(kind)) for result in results] for kind in KINDS},
         **{name: [getattr(result, name) for result in results] for name in RESULT_FIELDS},
+        # Sets of over 63 concepts do not fit Parquet's integers.
+        "flips": [[*map(str, result.flips)] for result in results],
     }
 
 
@@ -210,11 +220,16 @@ def load_run(
     head: Head | None = None,
     eraser: Any = None,
     method: Any = None,
+    model: Any = None,
+    weights: str | os.PathLike[str] | None = None,
+    preprocess: Any = None,
 ) -> Run:
     """Needs no model, image or network. `images` is the images' folder, if it has moved.
 
     A head of anything but linear and ReLU layers is code, and is not saved: pass it as `head` to use oracles.
-    The same goes for an `eraser` or a `method` of your own.
+    The same goes for an `eraser` or a `method` of your own. Maps and fixes need the model, which is loaded
+    again by its name; if it had none, or was built by code, pass `model` and `preprocess`, and `weights`
+    if they have moved.
     """
     folder = user_path(folder)
     if images is not None and not user_path(images).is_dir():
@@ -230,14 +245,24 @@ def load_run(
         if changed := [name for name in files if _sha256(files[name]) != manifest["files"][name]]:
             raise ValueError(f"{changed[0]} does not match its checksum")
         arrays = load(files[ARRAYS])
-        concepts = _saved_concepts("pool", manifest["pool"]["words"], arrays)
-        results = _columns(files[RESULTS])
+        explanations, results = load(files[EXPLANATIONS]), _columns(files[RESULTS])
+        if manifest["version"] == 1:
+            concepts, vocabularies = _upgrade(manifest, arrays, explanations)
+        else:
+            concepts, vocabularies = (unpack(manifest[name], arrays) for name in ("pool", "vocabularies"))
+        subject = _subject(manifest, arrays, _columns(files[IMAGES]), images, head)
+        if any(given is not None for given in (model, weights, preprocess)):
+            subject = reopened(subject, Source(model, weights, preprocess=preprocess))
+        known = [arrays.get(f"pool.{name}") for name in ("classes", "captions")]
         run = Run(
-            _subject(manifest, arrays, _columns(files[IMAGES]), images, head),
-            Pool(concepts, arrays["pool.weights"], arrays["pool.near_class"], manifest["pool"]["exact"]),
+            subject,
+            Pool(concepts, arrays["pool.weights"], arrays["pool.near_class"], manifest["exact"], *known),
             arrays["pool.order"],
             settings(manifest["settings"]),
-            tuple(_behaviors(manifest, settings, concepts, load(files[EXPLANATIONS]), results)),
+            tuple(_behaviors(manifest, settings, vocabularies, explanations, results)),
+            vocabularies[0] if manifest.get("found") else None,
+            tuple(replace(cause, subject=subject) for cause in unpack(manifest.get("causes", []), arrays)),
+            unpack(manifest.get("advice"), arrays) or Advice(),
         )
         last = arrays.get("head.weight", arrays.get(f"head.{len(manifest.get('head', ())) - 1}.weight"))
         counts = len(results["row"]), None if last is None else len(last)
@@ -249,6 +274,20 @@ def load_run(
         raise
     except (OSError, ValueError, LookupError, TypeError, AttributeError, SafetensorError) as error:
         raise ConxpError(f"The run in {folder} is damaged ({error}). Run `conxp explain` again.") from error
+
+
+def _upgrade(
+    manifest: dict[str, Any], arrays: Arrays, explanations: Arrays
+) -> tuple[Concepts, list[Concepts]]:
+    """In format 1, a behaviour's words are places in the pool."""
+    pool = Concepts(tuple(manifest["pool"]["words"]), arrays["pool.vectors"], arrays.get("pool.quality"))
+    manifest["exact"], vocabularies = manifest["pool"]["exact"], []
+    for index, entry in enumerate(manifest["behaviors"]):
+        vocabularies.append(pool.take(explanations[f"{index}.vocabulary"]))
+        if list(vocabularies[-1].words) != entry["vocabulary"]:
+            raise ValueError(f"{MANIFEST} and the other files disagree about {entry['name']!r}")
+        entry["vocabulary"] = index
+    return pool, vocabularies
 
 
 def _read_manifest(folder: Path) -> tuple[dict[str, Any], bytes]:
@@ -311,6 +350,7 @@ def _subject(
         clip=models.get("clip", ""),
         templates=tuple(models.get("templates", ())),
         map_quality=models.get("map_quality"),
+        table=about.get("table", ""),
         notes=tuple(models.get("notes", ())),
         **parts,
         **manifest.get("features", {}),
@@ -324,22 +364,17 @@ def _absent_head(features: torch.Tensor) -> torch.Tensor:
 def _behaviors(
     manifest: dict[str, Any],
     settings: Callable[[Any], Settings],
-    pool: Concepts,
+    vocabularies: Sequence[Concepts],
     arrays: Arrays,
     table: dict[str, list[Any]],
 ) -> Iterator[ExplainedBehavior]:
     end = 0
     for index, entry in enumerate(manifest["behaviors"]):
-        if manifest["version"] == 1:
-            vocabulary = pool.take(arrays[f"{index}.vocabulary"])
-            if list(vocabulary.words) != entry["vocabulary"]:
-                raise ValueError(f"{MANIFEST} and the other files disagree about {entry['name']!r}")
-        else:
-            vocabulary = _saved_concepts(arrays[f"{index}.vocabulary_of"][0], entry["vocabulary"], arrays)
         signs = arrays[f"{index}.signs"]
         own = {name: column[end : end + len(signs)] for name, column in table.items()}
         end += len(signs)
         columns: dict[str, list[Any]] = {name: own[name] for name in RESULT_FIELDS if name in own}
+        columns["flips"] = [tuple(map(int, flips)) for flips in own.get("flips", [()] * len(signs))]
         for kind in KINDS:
             cuts = np.cumsum(own[f"{kind}s"])[:-1]
             bits, codes = (np.split(arrays[f"{index}.{kind}.{part}"], cuts) for part in ("bits", "codes"))
@@ -352,7 +387,7 @@ def _behaviors(
             entry["label"],
             entry["predicted"],
             settings=settings(entry.get("settings", manifest["settings"])),
-            vocabulary=vocabulary,
+            vocabulary=vocabularies[entry["vocabulary"]],
             results=[Result(**{name: of[i] for name, of in columns.items()}) for i in range(len(signs))],
             signs=signs,
             axps=tuple(map(_finding, entry["axps"])),

@@ -1,0 +1,151 @@
+"""A concept that the user gives, in any of its forms, as one that images have or lack."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+from PIL import Image
+
+from conxp.causes.evidence import logits_of
+from conxp.causes.testing import in_clip
+from conxp.concepts.discovery import SHARP, asked_traits, trait_from, vocabulary_of
+from conxp.concepts.lexicon import Lexicon
+from conxp.concepts.scenes import Scene, sample_rows, scene_of
+from conxp.concepts.sources import Column, ConceptSource, checked_scores
+from conxp.concepts.splits import best_cuts, one_blas_thread, sharpen, within
+from conxp.concepts.traits import graded_traits, sharp_trait
+from conxp.concepts.words import Concepts, concept_vectors
+from conxp.data.pictures import UnreadableImage, as_picture
+from conxp.data.sources import load_images
+from conxp.errors import ConxpError
+from conxp.files import user_path
+from conxp.models.clip import load_clip
+from conxp.models.subject import Subject
+from conxp.oracles.presence import Trait
+from conxp.pixels.edits import Edit, Picture
+from conxp.pixels.lab import Lab
+
+FEWEST_EXAMPLES, MOST_EXAMPLES = 5, 100
+EDITED = 40
+"""Pictures that the user's edit is tried on, to learn what it does to the features."""
+
+
+class Given(NamedTuple):
+    trait: Trait
+    examples: tuple[Picture, ...] = ()
+    edit: Edit | None = None
+
+
+def is_phrase(concept: Any) -> bool:
+    """A path that is missing must not be taken for words."""
+    return (
+        isinstance(concept, str) and not os.path.exists(user_path(concept)) and not {"/", "\\"} & {*concept}
+    )
+
+
+@one_blas_thread()
+def own_concepts(given: ConceptSource | Mapping[str, Any], subject: Subject) -> Concepts:
+    named = given if isinstance(given, Mapping) else given(subject)
+    if not isinstance(named, Mapping) or not named:
+        raise ConxpError("A source of concepts must give a mapping from their names, with one at least.")
+    scene = scene_of(subject, sample_rows(subject, among=subject.seen_by_clip))
+    traits = [
+        each.trait for name, concept in named.items() for each in resolve(subject, scene, str(name), concept)
+    ]
+    return vocabulary_of(traits, scene)
+
+
+def resolve(
+    subject: Subject, scene: Scene, name: str, concept: Any, lexicon: Lexicon | None = None
+) -> list[Given]:
+    """One, but for a column of several values. `lexicon` has the words that a phrase competes with."""
+    if is_phrase(concept):
+        if not (subject.clip and concept.strip()):
+            raise ConxpError(
+                f"A phrase needs some words, and a run in which CLIP has seen the images: {concept!r}."
+            )
+        phrase = concept_vectors(load_clip(subject.clip), [concept], subject.templates)
+        return [Given(replace(asked_traits(scene, phrase, lexicon)[0], words=(name,)))]
+    if callable(concept):
+        return [_from_edit(subject, scene, name, concept)]
+    listed = isinstance(concept, list | tuple) and all(
+        isinstance(i, Image.Image | os.PathLike | str) for i in concept
+    )
+    if listed or isinstance(concept, str | os.PathLike):
+        pictures = _examples(name, concept, subject)
+        return [Given(_from_examples(subject, scene, name, pictures), pictures)]
+    count = len(subject.features)
+    scores = (
+        concept.scores(subject)
+        if isinstance(concept, Column)
+        else {name: checked_scores(name, concept, count)}
+    )
+    own = scene if scene.rows.max() < count else scene.taking(scene.rows < count)
+    return [Given(trait_from(own, score[own.rows], word)) for word, score in scores.items()]
+
+
+def _examples(name: str, given: Any, subject: Subject) -> tuple[Picture, ...]:
+    if isinstance(given, list | tuple):
+        given = [user_path(item) if isinstance(item, str | os.PathLike) else item for item in given]
+    images, pictures = load_images(given, subject.images.white), []
+    for row in np.random.default_rng(0).permutation(len(images))[:MOST_EXAMPLES].tolist():
+        with suppress(UnreadableImage):
+            pictures.append(images.open(row, 512))
+    if len(pictures) < FEWEST_EXAMPLES:
+        raise ConxpError(
+            f"{name!r} has {len(pictures)} example images that can be read. Give {FEWEST_EXAMPLES} at least, "
+            "and 20 if you can."
+        )
+    return tuple(pictures)
+
+
+def _from_examples(subject: Subject, scene: Scene, name: str, pictures: tuple[Picture, ...]) -> Trait:
+    """The clear group that the examples fall in, or else the images most like them."""
+    lab = Lab(subject, pictures)
+    features = lab.see(lab.pictures(len(subject.images) + np.arange(len(pictures)))).features
+    # As a class of their own, they have no say in what the concept does within classes.
+    classes, example = (
+        np.full(len(pictures), len(subject.classes)),
+        np.arange(len(scene.rows) + len(pictures)) >= len(scene.rows),
+    )
+    more = Scene(
+        classes, features, in_clip(subject, pictures), logits_of(subject, features), classes, classes < 0
+    )
+    both = scene.joined(more)
+    spread = within(both.views, np.r_[scene.classes, more.logits.argmax(1)])
+    scores = np.c_[
+        both.joint_smoother.left_out(example[:, None]),
+        both.views @ both.views[example].mean(0),
+        spread @ spread[example].mean(0),
+    ]
+    seeds = [
+        scores > best_cuts(scores)[0],
+        *(scores > np.quantile(scores, q, axis=0) for q in (0.5, 0.7, 0.9)),
+    ]
+    groups, sharpness = sharpen(both.joint_smoother, np.hstack([*seeds, example[:, None]]))
+    sharpness = sharpness * (groups[example].mean(0) >= 0.8) * (groups.mean(0) <= 0.75)
+    if sharpness.max() >= SHARP - 0.04:
+        trait = sharp_trait(both, groups[:, sharpness.argmax()])
+    else:
+        (trait,) = graded_traits(both, example[:, None], np.array([2 * len(pictures)]), groups[:, :0])
+    return replace(trait, words=(name,), usual=tuple(c for c in trait.usual if c < len(subject.classes)))
+
+
+def _from_edit(subject: Subject, scene: Scene, name: str, function: Any) -> Given:
+    edit, lab = partial(_edited, function), Lab(subject)
+    rows = np.random.default_rng(0).permutation(len(subject.images))[:EDITED]
+    pictures = tuple(map(edit, lab.pictures(rows)))
+    pattern = (lab.see(pictures).features - lab.plain(rows).features).mean(0)
+    return Given(replace(_from_examples(subject, scene, name, pictures), pattern=pattern), pictures, edit)
+
+
+def _edited(function: Any, picture: Picture) -> Picture:
+    if (edited := function(picture.copy())) is None:
+        raise ConxpError("The editing function returned None. It must return the edited picture.")
+    return as_picture(edited)

@@ -1,0 +1,48 @@
+"""The words that may name a run's concepts."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from conxp.concepts.words import Concepts, object_words, unit
+
+UNNAMED = "unnamed pattern"
+FITS = 0.15
+"""The least cosine between a name and the difference that its concept makes to CLIP."""
+CLOSEST = 6
+"""An image shows a word only if it is among its closest, which keeps far-fetched words out."""
+
+
+@dataclass(frozen=True, eq=False)
+class Lexicon:
+    concepts: Concepts
+    """None of them is a class in other words."""
+    classes: np.ndarray | None
+    """[K, D]: the vectors of the classes' names. Zeros stand for those that are not known."""
+
+    def fits(self, difference: np.ndarray) -> np.ndarray:
+        return self.concepts.vectors @ unit(difference)
+
+    def names(self, difference: np.ndarray) -> tuple[str, ...]:
+        """Up to three words for a direction in CLIP's space."""
+        fits = self.fits(difference)
+        best = [j for j in np.argsort(-fits)[:3] if fits[j] >= max(FITS, 0.7 * fits.max())]
+        return self.concepts.take(best).words or (UNNAMED,)
+
+    def is_class(self, difference: np.ndarray, output: int) -> bool:
+        """The class's own name describes this direction about as well as any word."""
+        if self.classes is None:
+            return False
+        return bool(self.classes[output] @ unit(difference) >= 0.9 * self.fits(difference).max())
+
+    def scores(self, embeddings: np.ndarray) -> np.ndarray:
+        return embeddings @ self.concepts.vectors.T.astype(np.float32)
+
+    def shown(self, scores: np.ndarray, objects: bool = True) -> np.ndarray:
+        """bool[N, P]. In most images, a whole animal or vehicle is only the class by a worse name."""
+        if not objects:
+            scores = np.where([word in object_words() for word in self.concepts.words], -np.inf, scores)
+        count = min(CLOSEST, max(1, scores.shape[1] // 4))
+        return (scores >= np.partition(scores, -count)[:, -count, None]) & np.isfinite(scores)

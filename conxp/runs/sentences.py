@@ -1,0 +1,103 @@
+"""Causes and advice in plain sentences, which the terminal, the JSON and the report share."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from conxp.data.images import UNLABELLED
+from conxp.models.subject import Subject
+from conxp.pixels.experiments import MANNERS
+from conxp.runs.cause import Advice, Cause
+from conxp.wording import percent, plural
+
+
+def title(cause: Cause) -> str:
+    first, *others = cause.words
+    return f'"{first}"' + f" (or {', '.join(others)})" * bool(others)
+
+
+def finding(cause: Cause, subject: Subject) -> str:
+    """What it does. Only the held-out images count."""
+    right, judged = subject.accuracy
+    if len(cause.mistakes):
+        missed = len(np.setdiff1d(cause.mistakes, cause.rows))
+        taken = len(cause.mistakes) - missed
+        parts = [f"{plural(taken, 'image')} with it wrongly called {cause.toward}"] * bool(taken)
+        parts += [f"{plural(missed, 'image')} of {cause.toward} missed for lack of it"] * bool(missed)
+        share = f"{len(cause.mistakes):,} of the {plural(judged - right, 'mistake')}"
+        return f"{title(cause)} is behind {share}: {', and '.join(parts)}."
+    answers = subject.images.held_out & (subject.predictions == cause.output)
+    answers &= (subject.labels == cause.output) | (not judged)
+    kind = "right answer" if judged else "answer"
+    return (
+        f"{title(cause)} supports {cause.toward}: of {plural(int(answers.sum()), kind)}, "
+        f"{answers[cause.rows].sum():,} show it, and erasing it changes {answers[cause.changed].sum():,}."
+    )
+
+
+def trial(manner: str, toward: str, images: int, turned: int, control: int) -> str:
+    how, other = MANNERS[manner]
+    return f"{how} {plural(images, 'other image')}, it turns {turned} into {toward}; {other} turns {control}"
+
+
+def evidence(cause: Cause) -> str:
+    tried = cause.experiment and cause.turned and trial(cause.experiment.manner, cause.toward, *cause.turned)
+    if cause.evidence == "confirmed":
+        return f"Confirmed: {tried}."
+    return f"Likely, but not confirmed: {tried or cause.doubt}."
+
+
+def spread(cause: Cause, subject: Subject) -> dict[str, tuple[int, int]]:
+    """For each class, the training images that have it, and all its training images."""
+    trained = ~subject.images.held_out & (subject.labels != UNLABELLED)
+    having = np.bincount(subject.labels[cause.rows[trained[cause.rows]]], minlength=len(subject.classes))
+    counts = np.bincount(subject.labels[trained], minlength=len(subject.classes))
+    return {subject.classes[c]: (int(having[c]), int(counts[c])) for c in np.flatnonzero(counts)}
+
+
+def in_training(cause: Cause, subject: Subject) -> str | None:
+    """How the training images taught it, and which to collect."""
+    shares = spread(cause, subject)
+    if cause.toward not in shares or len(shares) < 2:
+        return None
+    having, count = shares.pop(cause.toward)
+    others, rest = map(sum, zip(*shares.values(), strict=True))
+    elsewhere = f"{percent(others, rest)} of the others do" if others else "no other class does"
+    said = f"{percent(having, count)} of the training images of {cause.toward} have it, and {elsewhere}"
+    if not (is_shortcut(cause) and having / count > others / rest + 0.2):
+        return f"{said}."
+    wanted = [f"{cause.toward} without it"] * (having > 0.6 * count) + ["other classes with it"] * (
+        others < 0.4 * rest
+    )
+    return f"{said}: add images of {', and of '.join(wanted or ['every class with it and without'])}."
+
+
+def is_shortcut(cause: Cause) -> bool:
+    """It causes mistakes, or is a thing apart that turns other pictures. Any other may be real evidence."""
+    return bool(len(cause.mistakes)) or (cause.evidence == "confirmed" and cause.trait.sharpness > 0)
+
+
+def unexplained(causes: tuple[Cause, ...], subject: Subject) -> str | None:
+    right, judged = subject.accuracy
+    if right < judged and not any(len(cause.mistakes) for cause in causes):
+        return f"No clear cause for the {plural(judged - right, 'mistake')}."
+    return None if causes else "No clear cause."
+
+
+def about_data(advice: Advice) -> list[str]:
+    said = []
+    for shift in advice.shifts:
+        ways = [
+            f"{way} often show {', '.join(words)}"
+            for way, words in (("more", shift.more), ("less", shift.less))
+            if words
+        ]
+        failing = f"The {len(shift.rows):,} failing images of {shift.label} are unlike its training images"
+        said.append(f"{failing}: they {', and '.join(ways)}.")
+    if count := len(advice.wrong_labels):
+        said.append(
+            f"{plural(count, 'label')} may be wrong: the model and similar images agree on another class."
+        )
+    if count := len(advice.duplicates):
+        said.append(f"For {plural(count, 'held-out image')}, a training image is nearly the same.")
+    return said
