@@ -125,12 +125,12 @@ def _coverage_of_the_best(
 
 def after_erasing(oracles: HeadOracles, erased: np.ndarray) -> np.ndarray:
     """int64[N]: each image's class once exactly the set bool[n] is erased. A tie goes to the rival."""
-    rows = np.arange(len(oracles))
-    predictions = np.asarray(oracles.predictions)
-    kept = np.tile(~erased, (len(rows), 1))
-    logits = np.array(oracles.logits(rows, kept))
-    logits[rows, predictions] = -np.inf
-    return np.where(oracles.kept(rows, kept), predictions, logits.argmax(1))
+    after, kept = np.array(oracles.predictions), np.tile(~erased, (len(oracles), 1))
+    if len(changed := np.flatnonzero(~oracles.kept(np.arange(len(oracles)), kept))):
+        logits = np.array(oracles.logits(changed, kept[changed]))
+        logits[np.arange(len(changed)), after[changed]] = -np.inf
+        after[changed] = logits.argmax(1)
+    return after
 
 
 def top_findings(

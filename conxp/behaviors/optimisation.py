@@ -20,7 +20,7 @@ from conxp.deciders import decider_of, explain_all
 from conxp.deciders.decider import Decider
 from conxp.deciders.table import Table
 from conxp.engine import masks
-from conxp.engine.oracle import MAX_TABLE, Linear, concepts_of
+from conxp.engine.oracle import Linear, concepts_of
 from conxp.engine.plan import Clock
 from conxp.engine.results import GUARANTEES, Guarantee, Result
 from conxp.errors import ConxpError, require_count
@@ -61,11 +61,11 @@ def smallest_sufficient(
             f"Only {standing:,} of the {len(rows):,} images keep their answer with nothing erased, so no set "
             f"suffices for {share:.0%} of them. Ask for a smaller share."
         )
-    decider = decider_of(oracles)
-    if isinstance(decider, Table) and oracles.n <= MAX_TABLE and (time_limit != 0 or not results):
-        return _sufficient_by_table(decider, needed)
     if oracles.is_sparse:
         return _sufficient_from_everything(oracles, needed, standing, clock)
+    decider = decider_of(oracles)
+    if isinstance(decider, Table) and (time_limit != 0 or not results or oracles.linear is not None):
+        return _sufficient_by_table(decider, needed)
     if decider.linear is not None:
         return _sufficient_in_closed_form(decider, decider.linear, needed, clock)
     return _sufficient_from_axps(results, oracles.n, needed, standing)

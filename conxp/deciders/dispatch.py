@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
+from conxp.deciders.closed_form.narrow import NarrowForm, compiled_form
 from conxp.deciders.decider import Decider
 from conxp.deciders.enumerators import explain_by
 from conxp.deciders.search import Search
@@ -20,6 +21,7 @@ from conxp.errors import ConxpError
 def decider_of(family: Oracles, plan: Plan | None = None, clock: Clock | None = None) -> Decider:
     """The best means that these oracles allow. Its `name` says which, and `exact` whether it proves all."""
     plan, clock = plan or Plan(), clock or Clock()
+    family = family.source if isinstance(family, NarrowForm) and not plan.assume_monotone else family
     closed = family.linear is not None and not plan.solver
     if plan.engine == "closed-form" and not closed:
         raise ConxpError(
@@ -31,14 +33,11 @@ def decider_of(family: Oracles, plan: Plan | None = None, clock: Clock | None = 
         refuse_if_hopeless(family.n, plan.depth, 1e10 if closed else 1e8)
     if plan.assume_monotone:
         return Search(family, plan, clock)
+    if closed and plan.table and family.is_narrow and not family.is_monotone:
+        return NarrowForm(family, plan, clock)
     if family.linear is not None:
-        with clock.paused():  # imported here, so that a plain predicate does not load Numba
-            from conxp.deciders.closed_form.decider import ClosedForm
-        return (
-            ClosedForm(family, plan, clock)
-            if closed
-            else Search(ClosedForm(family, plan, clock), plan, clock)
-        )
+        compiled = compiled_form(family, plan, clock)
+        return compiled if closed else Search(compiled, plan, clock)
     family = family.source if type(family) is Search else family
     if isinstance(family, Table) or (plan.table and not family.is_monotone and family.is_small):
         return Table(family, plan, clock)

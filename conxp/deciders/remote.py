@@ -10,6 +10,7 @@ import numpy as np
 
 from conxp import cluster
 from conxp.deciders.dispatch import advance, decider_of
+from conxp.deciders.table import Table
 from conxp.engine.oracle import Groups, Oracle, Oracles, by_family
 from conxp.engine.plan import Clock, Plan
 from conxp.engine.results import Result
@@ -36,7 +37,7 @@ def advance_remotely(
     def jobs() -> Iterator[tuple[tuple[Oracles, list[int], list[int]], Any]]:
         for family, all_rows, all_positions in groups:
             # Some of a family's rows might be small enough for a table, where the whole is not.
-            own = replace(plan, table=decider_of(family, plan).name == "table")
+            own = replace(plan, table=isinstance(decider_of(family, plan), Table))
             for start in range(0, len(all_rows), size):
                 rows, positions = all_rows[start : start + size], all_positions[start : start + size].tolist()
                 # Time is sent as what remains, since machines' clocks differ.

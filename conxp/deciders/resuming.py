@@ -62,8 +62,11 @@ def adopted(groups: Groups, results: Sequence[Result], plan: Plan) -> tuple[list
     for family, rows, positions in groups:
         for row, position in zip(rows.tolist(), positions.tolist(), strict=True):
             if own[position].origin != family.identities[row]:
-                own[position] = _decided_again(family[row], own[position], _going_on(plan, [own[position]]))
-    return own, _going_on(plan, own)
+                going_on = _going_on(plan, [own[position]] * (family.linear is None))
+                own[position] = _decided_again(family[row], own[position], going_on)
+    return own, _going_on(
+        plan, [own[at] for family, _, some in groups if family.linear is None for at in some]
+    )
 
 
 def _going_on(plan: Plan, results: Sequence[Result]) -> Plan:
@@ -92,5 +95,5 @@ def _decided_again(oracle: Oracle, result: Result, plan: Plan) -> Result:
 def stamped(groups: Groups, results: list[Result]) -> list[Result]:
     for family, rows, positions in groups:
         for position, origin in zip(positions.tolist(), family.identities[rows].tolist(), strict=True):
-            results[position] = replace(results[position], origin=origin)
+            results[position] = results[position].about(origin)
     return results

@@ -21,7 +21,7 @@ from conxp.engine.ledger import Event
 from conxp.engine.lockstep import Meter
 from conxp.engine.oracle import Oracles
 from conxp.engine.plan import Clock, Plan
-from conxp.engine.results import PROVED, EngineName, Explanations, Kind, Result, Stop
+from conxp.engine.results import KINDS, PROVED, EngineName, Explanations, Kind, Result, Stop
 from conxp.engine.saturation import SharedSets
 
 
@@ -89,8 +89,11 @@ class Table(Search):
 
     def everything(self, rows: np.ndarray, kind: Kind) -> list[np.ndarray]:
         """Each row's explanations, in order, as rows of bits."""
+        return self._as_bits(rows, self._minimal(rows, kind))
+
+    def _as_bits(self, rows: np.ndarray, marked: Iterator[tuple[np.ndarray, np.ndarray]]) -> list[np.ndarray]:
         listed: dict[int, np.ndarray] = {}
-        for places, found in self._minimal(rows, kind):
+        for places, found in marked:
             owners, own = np.divmod(np.flatnonzero(found), found.shape[1])
             own = own[np.lexsort((np.bitwise_count(own), owners))]
             bits = own.view(np.uint64)[:, None]
@@ -123,8 +126,42 @@ class Table(Search):
         return Best.of(kind, None, wanted.costs, 0)
 
     def saturate(self, rows: np.ndarray, earlier: Sequence[Result], shared: SharedSets) -> list[Result]:
-        self.prepare(rows)
-        return super().saturate(rows, earlier, shared)
+        if self.plan.solver:
+            self.prepare(rows)
+            return super().saturate(rows, earlier, shared)
+        results: list[Result] = []
+        with self.clock:
+            for part in self.source.parts(rows):
+                self.prepare(own := rows[part])
+                gains = (self._as_bits(own, self._shrunk(own, kind, shared[kind])) for kind in KINDS)
+                for before, *bits in zip(earlier[part], *gains, strict=True):
+                    axps, cxps = (
+                        Explanations.sorted(kind, self.n, np.vstack([before.of(kind).bits, new]), PROVED)
+                        for kind, new in zip(KINDS, bits, strict=True)
+                    )
+                    stopped = before.stopped or "limit"
+                    results.append(replace(before, axps=axps, cxps=cxps, stopped=stopped, engine=self.name))
+        return results
+
+    def _shrunk(
+        self, rows: np.ndarray, kind: Kind, bits: np.ndarray
+    ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """Like `_minimal`, for what these sets shrink to when later concepts go first."""
+        for places, width in self.source.alike(rows):
+            safe = np.array([self.tables[row] for row in rows[places].tolist()])
+            safe = np.unpackbits(safe, axis=1, count=1 << width, bitorder="little").view(bool)
+            weak, found = safe if kind == "axp" else ~safe[:, ::-1], np.zeros_like(safe)
+            values = _bit_values(self.live[rows[places]]).astype(np.float32)
+            for block in np.array_split(bits, len(bits) * (len(places) + self.n) // (1 << 22) + 1):
+                self.clock.check()
+                index = values @ sets.unpack(block, self.n).T.astype(np.float32)
+                np.put_along_axis(found, index.astype(np.intp), True, 1)
+            found &= weak
+            for concept in reversed(range(width)):
+                halves, spare = found.reshape(-1, 2, 1 << concept), weak.reshape(-1, 2, 1 << concept)[:, 0]
+                halves[:, 0] |= halves[:, 1] & spare
+                halves[:, 1] &= ~spare
+            yield places, found
 
     def events(self, row: int, earlier: Result | None) -> Iterator[Event]:
         return (Search if self.plan.solver else Decider).events(self, row, earlier)
@@ -145,7 +182,7 @@ class Table(Search):
                     self._listed, self.everything(rows[part], "axp"), self.everything(rows[part], "cxp")
                 )
                 results += map(self.joined, listed, earlier[part])
-        nothing = Result.empty(self.n, clock.stopped, "table")
+        nothing = Result.empty(self.n, clock.stopped, self.name)
         results += [
             replace(before or nothing, stopped=clock.stopped, answers=self.begun.get(row))
             for row, before in jobs[len(results) :]
@@ -171,7 +208,7 @@ class Table(Search):
             Explanations("axp", self.n, axps[: counts[0]].copy(), np.full(counts[0], PROVED, np.uint8)),
             Explanations("cxp", self.n, cxps[: counts[1]].copy(), np.full(counts[1], PROVED, np.uint8)),
             stopped,
-            "table",
+            self.name,
             shortest_through=through,
         )
 

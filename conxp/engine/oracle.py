@@ -17,6 +17,8 @@ from conxp.errors import ConxpError, require_count
 MAX_CONCEPTS = 20_000
 MAX_TABLE = 16
 """Up to this many live concepts, trying every mask is the default."""
+MAX_NARROW = 12
+"""Up to this many concepts, a linear head's table is about as quick as the compiled kernels."""
 FREE_REPEATS = 1024
 """A predicate is asked so many masks again, and after that one in 64, to see that it is not random."""
 
@@ -32,6 +34,24 @@ class Linear(NamedTuple):
     def drops(self, row: int) -> np.ndarray:
         """w[class, concept]: by how much erasing the concept lowers the margin over that class."""
         return (self.effects[self.predictions[row]] - self.effects) * self.amounts[row]
+
+    def kept_live(self, rows: np.ndarray, columns: np.ndarray, masks: np.ndarray) -> np.ndarray:
+        """bool[rows, B], for masks over each row's `columns`. Only rivals within reach meet the masks."""
+        kept, erased = np.ones((len(rows), len(masks)), bool), (~masks.T).astype(float)
+        drops = self.effects.T[columns]
+        own = self.effects[self.predictions[rows, None], columns]
+        np.subtract(own[..., None], drops, out=drops)
+        drops *= self.amounts[rows[:, None], columns, None]
+        margins = self.margins[rows]
+        owners, rivals = np.nonzero(np.maximum(drops, 0).sum(1) >= 0.999 * margins)
+        step = max(1, (1 << 18) // max(len(masks), 1))
+        for start in range(0, len(owners), step):
+            own, rival = owners[start : start + step], rivals[start : start + step]
+            firsts = np.flatnonzero(np.diff(own, prepend=-1))
+            ahead = np.packbits(drops[own, :, rival] @ erased < margins[own, rival, None], axis=1)
+            ahead = np.bitwise_and.reduceat(ahead, firsts)
+            kept[own[firsts]] &= np.unpackbits(ahead, axis=1, count=len(masks)).view(bool)
+        return kept
 
 
 class Oracles(Sequence["Oracle"]):
@@ -71,10 +91,15 @@ class Oracles(Sequence["Oracle"]):
         """Every mask that can matter can be tried."""
         return bool(self.widths.max(initial=0) <= MAX_TABLE)
 
-    @property
+    @cached_property
     def is_sparse(self) -> bool:
         """It is small, and some concepts are not live."""
         return self.is_small and bool((self.widths < self.n).any())
+
+    @property
+    def is_narrow(self) -> bool:
+        """So few concepts are live that a compiled kernel would not repay its loading."""
+        return self.n <= MAX_NARROW or self.is_sparse
 
     @cached_property
     def identities(self) -> np.ndarray:
@@ -102,6 +127,11 @@ class Oracles(Sequence["Oracle"]):
 
     def kept_live(self, rows: np.ndarray, masks: np.ndarray) -> np.ndarray:
         """The same for masks over each row's live concepts alone, of which all must have equally many."""
+        if self.linear is not None and self.is_narrow:
+            parts = np.array_split(rows, len(rows) * self.rivals // (1 << 15) + 1)
+            return np.vstack(
+                [self.linear.kept_live(own, self.columns(own), masks) for own in parts if len(own)]
+            )
         if masks.shape[1] == self.n:
             return self.kept_grid(rows, masks)
         whole = np.ones((len(rows), len(masks), self.n), bool)

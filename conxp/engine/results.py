@@ -143,7 +143,17 @@ class Result:
                 batches + earlier.batches,
                 seconds + earlier.seconds,
             )
-        return replace(self, calls=calls, batches=batches, seconds=seconds)
+        return self._with(calls, batches, seconds, self.origin)
+
+    def about(self, origin: int) -> Result:
+        return self._with(self.calls, self.batches, self.seconds, origin)
+
+    def _with(self, calls: int, batches: int, seconds: float, origin: int) -> Result:
+        """Twice as quick as `replace`, which would take as long as finding an image's explanations."""
+        found = self.axps, self.cxps, self.stopped, self.engine
+        return Result(
+            *found, calls, batches, seconds, self.shortest_through, self.flips, self.answers, origin
+        )
 
     def cut_short(self, stopped: Stop | None) -> Result:
         """After a stop that came before its turn. A complete result had nothing to wait for."""

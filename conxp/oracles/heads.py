@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from conxp.engine.oracle import Linear, Oracles, as_masks, to_numpy
+from conxp.engine.oracle import MAX_NARROW, Linear, Oracles, as_masks, to_numpy
 from conxp.errors import ConxpError
 from conxp.oracles.devices import one_thread
 from conxp.oracles.erasers import AffineEraser, DirectionEraser, Eraser
@@ -136,7 +136,7 @@ class HeadOracles(Oracles):
 
     def take(self, rows: np.ndarray) -> HeadOracles:
         part = copy.copy(self)
-        for derived in ("linear", "live", "widths", "_sparse_terms"):
+        for derived in ("linear", "live", "widths", "is_sparse", "_sparse_terms"):
             vars(part).pop(derived, None)
         for name in ("embeddings", "rounding", *(("amounts", "start") if self.directional else ())):
             setattr(part, name, getattr(self, name)[self._tensor(rows)])
@@ -200,15 +200,19 @@ class HeadOracles(Oracles):
                 )
             return self._logits(edited.to(self.embeddings))
         assert isinstance(self.eraser, DirectionEraser)
-        if self.affine_in_mask and self.device.type == "cpu":
+        if not self.affine_in_mask or self.device.type != "cpu":
+            edited = self.start[chosen] - self.eraser.edits(self.amounts[chosen], ~kept, self.targets)
+        elif self.is_narrow:
+            erased = self.amounts.index_select(0, chosen).mul_(~kept)
+            erased = erased.to_sparse() if self.n > MAX_NARROW and self.start.shape[1] > 128 else erased
+            edited = self.start.index_select(0, chosen).addmm_(erased, self.targets, alpha=-1)
+        else:
             from conxp.oracles import sparse
 
             # NumPy's memory, since glibc often cannot reuse torch's aligned blocks.
             edited = torch.from_numpy(np.empty((len(rows), self.start.shape[1])))
             start, bare, amounts, targets = self._sparse_terms
             sparse.edited(start, bare, amounts, targets, chosen.numpy(), kept.numpy(), edited.numpy())
-        else:
-            edited = self.start[chosen] - self.eraser.edits(self.amounts[chosen], ~kept, self.targets)
         return edited if self.on_logits else self._logits(edited)
 
     def _erased_margins(self, rows: np.ndarray, masks: np.ndarray) -> Tensor:

@@ -55,6 +55,7 @@ def test_the_smallest_sufficient_set_is_the_smallest(oracles, share):
 
 
 def test_cp_sat_finds_and_proves_what_the_quick_searches_miss(monkeypatch):
+    monkeypatch.setattr("conxp.engine.oracle.MAX_NARROW", 0)
     monkeypatch.setattr(optimisation.KeptCounts, "affordable", lambda *_: 1)
     monkeypatch.setattr(optimisation, "_eliminate", lambda owners, harm, spare: [np.ones(9, bool)])
     improved = set()

@@ -21,8 +21,9 @@ def random_family(n, classes, images=1, seed=0, lead=0.0):
 
 @settings(max_examples=300)
 @given(linear_families(most=9))
-def test_complete_enumeration_equals_brute_force(family):
-    result = conxp.explain(family[0], limit=None)
+@pytest.mark.parametrize("table", [False, True], ids=["kernels", "narrow"])
+def test_complete_enumeration_equals_brute_force(table, family):
+    result = conxp.explain(family[0], limit=None, table=table)
     assert listed(result) == brute_force(family[0])
     assert result.complete and result.engine == "closed-form"
     assert {e.guarantee for e in [*result.axps, *result.cxps]} == {"proved"}
@@ -31,14 +32,15 @@ def test_complete_enumeration_equals_brute_force(family):
 @given(family=linear_families(most=9))
 def test_complete_enumeration_equals_the_reference(reference, family):
     expected = reference.brute_force(family[0](every_mask(family.n)))
-    found = listed(conxp.explain(family[0], limit=None))
+    found = listed(conxp.explain(family[0], limit=None, table=False))
     assert tuple({frozenset(s) for s in kind} for kind in found) == expected
 
 
 @settings(max_examples=150)
 @given(linear_families(most=9), st.integers(0, 20), st.sampled_from(["both", "axp", "cxp"]))
-def test_a_limit_is_shared_and_keeps_the_shortest(family, limit, aim):
-    result = conxp.explain(family[0], limit=limit, aim=aim)
+@pytest.mark.parametrize("table", [False, True], ids=["kernels", "narrow"])
+def test_a_limit_is_shared_and_keeps_the_shortest(table, family, limit, aim):
+    result = conxp.explain(family[0], limit=limit, aim=aim, table=table)
     everything = brute_force(family[0])
     total = sum(map(len, everything))
     assert result.count == min(limit, total)
@@ -92,10 +94,11 @@ def test_real_problems_pass_the_independent_checker(reference, name):
         assert len(result.axps[0]) <= len(greedy)
 
 
-def test_the_outcomes_are_distinct():
+@pytest.mark.parametrize("table", [False, True], ids=["kernels", "narrow"])
+def test_the_outcomes_are_distinct(table):
     def outcome(bias, **options):
         oracles = conxp.head_oracles([[1.0, 1.0]], np.eye(2), linear_head(np.array([[1.0, 1], [0, 0]]), bias))
-        result = conxp.explain(oracles[0], **options)
+        result = conxp.explain(oracles[0], table=table, **options)
         return result.outcome, *listed(result)
 
     assert outcome(np.array([0.0, 0])) == ("explained", {(0,), (1,)}, {(0, 1)})
@@ -104,9 +107,10 @@ def test_the_outcomes_are_distinct():
     assert outcome(np.array([0.0, 0]), time_limit=0) == ("stopped", set(), set())
 
 
-def test_a_tiny_margin_is_not_lost_to_rounding():
+@pytest.mark.parametrize("table", [False, True], ids=["kernels", "narrow"])
+def test_a_tiny_margin_is_not_lost_to_rounding(table):
     head = linear_head(np.array([[1.0, 1e-3, -1.0], [0, 0, 0]]), np.array([-1e-3 + 1e-12, 0]))
-    result = conxp.explain(conxp.head_oracles(np.ones((1, 3)), np.eye(3), head)[0])
+    result = conxp.explain(conxp.head_oracles(np.ones((1, 3)), np.eye(3), head)[0], table=table)
     assert listed(result) == ({(0, 1)}, {(0,), (1,)})
 
 
@@ -164,7 +168,8 @@ def test_ties_that_floats_cannot_hold_exactly_are_still_ties(tenths):
     weight, bias = (array.numpy() * 10 for array in tenths.affine)
     whole = linear_head(weight.round(), bias.round())
     exact = conxp.head_oracles(tenths.embeddings, np.eye(tenths.n), whole)[0]
-    assert listed(conxp.explain(tenths[0], limit=None)) == brute_force(tenths[0]) == brute_force(exact)
+    narrow, kernels = (listed(conxp.explain(tenths[0], limit=None, table=table)) for table in (True, False))
+    assert narrow == kernels == brute_force(tenths[0]) == brute_force(exact)
 
 
 @pytest.mark.parametrize("hidden", [False, True])

@@ -1,13 +1,16 @@
 """Families in which each image has few concepts, out of any number, against brute force on those few."""
 
+import subprocess
+import sys
 from itertools import combinations
+from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from truth import brute_force, every_mask, listed, table_oracle
+from truth import brute_force, every_mask, linear_head, listed, table_oracle
 
 import conxp
 from conxp.behaviors.coverage import top_findings
@@ -158,9 +161,9 @@ def test_every_query_is_exact(family):
 
 
 @settings(max_examples=25)
-@given(st.sampled_from(HEADS), st.sampled_from([0, 70]), st.integers(0, 10**6))
+@given(st.sampled_from(HEADS), st.sampled_from([0, 7, 70]), st.integers(0, 10**6))
 def test_the_sets_for_a_whole_behaviour_are_optimal(head, n, seed):
-    among = np.arange(0, n, 9)
+    among = np.arange(0, n, n // 8 + 1)
     family = sparse_family(head, n, [0, 2, 3, 4, 5] * 4, seed, among)
     rows, cxps = range(len(family)), [truth(family, row)[1] for row in range(len(family))]
     sets = [set(each) for size in range(len(among) + 1) for each in combinations(among.tolist(), size)]
@@ -204,3 +207,21 @@ def test_beside_an_image_with_too_many_concepts_the_others_are_still_proved(head
     assert not decider_of(family).exact
     assert [listed(result) for result in results[1:]] == [truth(family, row) for row in (1, 2, 3)]
     assert all(result.complete for result in results[1:])
+
+
+def test_a_linear_head_of_many_classes_equals_the_kernels():
+    rng, family = np.random.default_rng(0), sparse_family("linear", 64, [0, 2, 6, 11, 16] * 3)
+    head = linear_head(np.pad(rng.normal(size=(300, FEATURES)), ((0, 0), (0, 64))), np.zeros(300))
+    family = conxp.head_oracles(family.embeddings, range(64), head, family.eraser)
+    narrow, kernels = (conxp.explain_all(family, limit=None, table=table) for table in (True, False))
+    assert narrow == kernels and max(result.count for result in narrow) > 10
+
+
+def test_a_default_run_and_its_report_load_no_compiler():
+    program = (
+        "import sys, shortcuts\n"
+        "run = shortcuts.planted_features().run\n"
+        "assert run.behavior('cat', 'dog').cxps and run._repr_html_() and run.summary()\n"
+        "assert 'numba' not in sys.modules"
+    )
+    subprocess.run([sys.executable, "-c", program], check=True, cwd=Path(__file__).parents[1])

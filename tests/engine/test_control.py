@@ -207,7 +207,8 @@ def test_kernels_run_from_a_read_only_install_and_home(tmp_path, writable):
     env |= {"CONXP_CACHE": str(tmp_path / "cache")} if writable else {}
     program = (
         "import conxp.deciders.closed_form.decider, conxp.oracles.lasso, conxp.oracles.subset_solve\n"
-        "oracle = conxp.head_oracles([[2.0, 1.0]], [[1.0, 0.0]], lambda x: x)[0]\n"
+        "import numpy as np\n"
+        "oracle = conxp.head_oracles([[2.0] + [1.0] * 12], np.eye(13), lambda x: x[:, :2])[0]\n"
         "assert conxp.explain(oracle).cxps[0].concepts == (0,)"
     )
     subprocess.run([sys.executable, "-c", program], check=True, cwd=tmp_path, env=os.environ | env)

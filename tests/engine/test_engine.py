@@ -22,6 +22,7 @@ from truth import (
 import conxp
 from conxp.deciders import decider_of, explainable
 from conxp.engine import masks
+from conxp.engine.plan import Plan
 from conxp.engine.seeds import maxsat
 
 STRATEGIES = ["maximal", "minimal", "minimum", "paper"]
@@ -139,14 +140,17 @@ def test_saturation_adds_only_true_explanations_and_misses_none(family, route):
 @given(linear_families(images=5))
 def test_general_saturation_equals_the_closed_form(family):
     before = conxp.explain_all(family, limit=3)
-    closed, general = conxp.saturate(family, before), conxp.saturate(family, before, engine="solver")
-    assert list(map(listed, closed)) == list(map(listed, general))
+    narrow, kernels, general = (
+        list(map(listed, conxp.saturate(family, results, **route)))
+        for results, route in [(before, {}), (before, {"table": False}), (before, {"engine": "solver"})]
+    )
+    assert narrow == kernels == general
 
 
-@given(families, st.sampled_from(["axp", "cxp"]))
-def test_checking_given_sets(family, kind):
+@given(families, st.sampled_from(["axp", "cxp"]), st.booleans())
+def test_checking_given_sets(family, kind, table):
     sets = every_mask(family.n)
-    codes = decider_of(family).judge(np.arange(len(family)), kind, sets)
+    codes = decider_of(family, Plan(table=table)).judge(np.arange(len(family)), kind, sets)
     for oracle, row, changeable in zip(family, codes, explainable(family), strict=True):
         expected = brute_force(oracle)
         assert {tuple(np.flatnonzero(s)) for s in sets[row > 0]} == expected[kind == "cxp"]
