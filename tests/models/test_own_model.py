@@ -382,7 +382,7 @@ def test_an_exported_file_is_explained_as_its_module_and_only_onnx_is_loaded_una
     assert "mean and std" in cli("explain", "--model", path, "--preprocess", "size=8", shared=False)[2]
     steps = "crop=none,mean=0,std=1" + ",size=8" * (form == "script")
     common = "--clip", f"local-dir:{home / 'clip'}", "--templates", "a {}", "--preprocess", steps
-    asked = "--size", 6, "--limit", 3, "--correct", "--json"
+    asked = "--eraser", "presence", "--size", 6, "--limit", 3, "--correct", "--json"
     out = cli("explain", "--model", path.name, *common, *asked, "--out", "run", shared=False)[1]
     found = [
         [(b["vocabulary"], b["axps"]) for b in json.loads(o)["behaviors"]]
