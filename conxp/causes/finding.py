@@ -12,7 +12,7 @@ from conxp.causes.advice import advise, check_labels
 from conxp.causes.evidence import logits_of, verdict
 from conxp.causes.ranking import Bench, Judged, judge, priority, ranked
 from conxp.causes.testing import PASSES, Tester
-from conxp.concepts.discovery import sharp_traits, stands_apart, vocabulary_of, word_traits
+from conxp.concepts.discovery import SHARP, sharp_traits, stands_apart, vocabulary_of, word_traits
 from conxp.concepts.lexicon import UNNAMED, Lexicon
 from conxp.concepts.scenes import Scene, sample_rows, scene_of
 from conxp.concepts.splits import one_blas_thread
@@ -63,11 +63,11 @@ class _Inquiry:
 
     def _examined(self, trait: Trait, judged: Judged, passes: int) -> Trait | None:
         toward = judged.cause.output
-        found = self.tester.test(trait, toward, partial(self._is_more_than_class, trait, toward), passes)
+        found = self.tester.test(trait, toward, partial(self._is_a_concept, trait, toward), passes)
         if isinstance(found, str) or not found.carries:
             self.outcomes[trait] = found
             return self._untested(trait, judged)
-        if not self._is_more_than_class(trait, toward, found):
+        if not self._is_a_concept(trait, toward, found):
             return None
         said = verdict(self.bench.subject, trait, found, toward)
         if (
@@ -92,13 +92,14 @@ class _Inquiry:
         """Where it nearly is a class, the whole pictures say more about the class than about it."""
         return unit(found.in_clip + (0.3 if trait.tied and found.small else 1) * np.asarray(trait.vector))
 
-    def _is_more_than_class(self, trait: Trait, toward: int, found: Experiment) -> bool:
-        if not (self.lexicon and trait.tied) or found.names:
+    def _is_a_concept(self, trait: Trait, toward: int, found: Experiment) -> bool:
+        faint = 0 < trait.sharpness < SHARP
+        if not (self.lexicon and (trait.tied or faint)) or found.names:
             return True
         direction = self._direction(trait, found)
         if self.lexicon.is_class(direction, toward):
             return False
-        if found.manner in ("paste", "background") and not found.small:
+        if faint or (found.manner in ("paste", "background") and not found.small):
             return stands_apart(replace(trait, vector=direction), self.bench.scene, self.lexicon)
         return trait.sharpness >= 0.92 or self.lexicon.fits(direction).max() >= 0.25
 
@@ -106,7 +107,11 @@ class _Inquiry:
         if not (self.lexicon and trait.sharpness):
             return trait
         direction = self._direction(trait, found)
-        words = [word for word in self.lexicon.names(direction) if not (found.names and word == UNNAMED)]
+        scene = self.bench.scene
+        typical = found.crop_in_clip if found.small else scene.embeddings[trait.has(scene.features)].mean(0)
+        words = [
+            word for word in self.lexicon.names(direction, typical) if not (found.names and word == UNNAMED)
+        ]
         return replace(trait, words=tuple(dict.fromkeys([*found.names, *words]))[:3], vector=direction)
 
     def concluded(self, trait: Trait, judged: Judged) -> Judged:
@@ -154,7 +159,7 @@ def with_causes(run: Run) -> Run:
         proposed = sharp_traits(scene, lexicon)
         traits = inquiry.examine(proposed, 0, PASSES - FOR_WORDS)
         # A group that was dropped must not come back as a word.
-        known = [*traits, *(trait for trait in proposed if not trait.tied)]
+        known = [*traits, *(trait for trait in proposed if not trait.tied and trait.sharpness >= SHARP)]
         traits = inquiry.examine(traits + word_traits(scene, lexicon, known), len(traits), PASSES)
     traits = traits[: run.settings.size]
     passing = [

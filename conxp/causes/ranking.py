@@ -131,13 +131,16 @@ def priority(judged: Judged) -> tuple[float, ...]:
 
 
 def ranked(candidates: Sequence[Judged]) -> list[Judged]:
-    """Best first. A class's second cause must carry half as much as its first."""
+    """Best first. A class's second cause must carry half as much as its first, or mend other mistakes."""
     chosen: list[Judged] = []
     for judged in sorted(candidates, key=priority):
         cause = judged.cause
         before = [other.carries for other in chosen if other.cause.output == cause.output]
         minor = len(before) >= FOR_EACH_CLASS or 2 * judged.carries < max(before, default=0)
-        if len(cause.mistakes) or cause.trait.sharpness or not minor:
+        told = np.isin(
+            cause.mistakes, np.concatenate([cause.mistakes[:0], *(c.cause.mistakes for c in chosen)])
+        )
+        if cause.trait.sharpness or (told.mean() <= 0.5 if len(told) else not minor):
             chosen.append(judged)
     return chosen
 

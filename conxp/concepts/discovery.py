@@ -25,6 +25,8 @@ from conxp.oracles.presence import Trait
 
 SHARP = 0.89
 """A split is a thing of its own once this share of its reading's variance lies between its sides."""
+FAINT, MOST_FAINT = 0.84, 3
+"""A less clear one may be mere clustering. It needs a very good name, or a look that the pixels show."""
 MOST_SHARP, MOST = 24, 64
 SAME = 0.6
 """The correlation from which two concepts count as one."""
@@ -42,15 +44,20 @@ def sharp_traits(scene: Scene, lexicon: Lexicon) -> list[Trait]:
     """Clearest first. They are found with no word having to be right, and named afterwards."""
     splits, sharpness = sharpen(scene.joint_smoother, _seeds(scene, lexicon))
     sizes = splits.sum(0)
-    clear = (sharpness >= SHARP) & (np.minimum(sizes, len(splits) - sizes) >= FEWEST)
+    clear = (sharpness >= FAINT) & (np.minimum(sizes, len(splits) - sizes) >= FEWEST)
     splits, sharpness = splits[:, clear], sharpness[clear].clip(max=0.999)
     # Of several versions of one thing, the one that matters to the model wins.
     matters = (correlations(within(splits, scene.classes), within(scene.logits, scene.classes)) ** 2).max(1)
     traits: list[Trait] = []
     kept = np.zeros((len(splits), 0), bool)
-    for j in np.argsort(np.log(1 / sharpness - 1) - 3 * matters, kind="stable"):
+    for j in np.lexsort((np.log(1 / sharpness - 1) - 3 * matters, sharpness < SHARP - 0.015)):
         has = _having_side(splits[:, j], scene, lexicon)
         if len(traits) == MOST_SHARP or _repeats(has, kept, scene.classes):
+            continue
+        if sharpness[j] < SHARP and (
+            abs(correlations(has[:, None], kept)).max(initial=0) > 0.35
+            or sum(trait.sharpness < SHARP for trait in traits) == MOST_FAINT
+        ):
             continue
         trait = named_trait(scene, lexicon, has, float(sharpness[j]))
         # A family of classes, such as the animals, is no concept.
@@ -62,7 +69,8 @@ def sharp_traits(scene: Scene, lexicon: Lexicon) -> list[Trait]:
 
 def named_trait(scene: Scene, lexicon: Lexicon, has: np.ndarray, sharpness: float) -> Trait:
     vector = unit(_in_clip(scene, has))
-    return replace(sharp_trait(scene, has), words=lexicon.names(vector), vector=vector, sharpness=sharpness)
+    words = lexicon.names(vector, scene.embeddings[has].mean(0))
+    return replace(sharp_trait(scene, has), words=words, vector=vector, sharpness=sharpness)
 
 
 def _in_clip(scene: Scene, has: np.ndarray) -> np.ndarray:
@@ -75,12 +83,14 @@ def own_class(trait: Trait, scene: Scene) -> int:
 
 
 def stands_apart(trait: Trait, scene: Scene, lexicon: Lexicon) -> bool:
-    """A group that is nearly one class is taken for the class, unless a word names it clearly better."""
+    """Whether a group is a concept, with no pictures to ask. One that is nearly a class needs a good name."""
     assert trait.vector is not None
-    if not trait.tied:
+    if trait.sharpness >= SHARP and not trait.tied:
         return True
-    named = lexicon.fits(trait.vector).max() >= (0.18 if trait.sharpness >= 0.95 else 0.3)
-    return named and not lexicon.is_class(trait.vector, own_class(trait, scene))
+    least = 0.45 if trait.sharpness < SHARP else 0.18 if trait.sharpness >= 0.95 else 0.3
+    return lexicon.fits(trait.vector).max() >= least and not lexicon.is_class(
+        trait.vector, own_class(trait, scene)
+    )
 
 
 def _seeds(scene: Scene, lexicon: Lexicon) -> np.ndarray:
@@ -152,6 +162,7 @@ def asked_traits(scene: Scene, words: Concepts, rivals: Lexicon | None = None) -
     """One for each word. A clear group goes to its best name, if that does nearly as well as `rivals`."""
     lexicon = Lexicon(words, rivals.classes if rivals else None)
     groups, taken = sharp_traits(scene, rivals or lexicon), dict[int, Trait]()
+    groups = [group for group in groups if group.sharpness >= SHARP]
     for group in groups:
         fits = lexicon.fits(np.asarray(group.vector))
         least = max(FITS, 0.6 * (rivals or lexicon).fits(np.asarray(group.vector)).max())

@@ -25,11 +25,11 @@ class Lexicon:
     def fits(self, difference: np.ndarray) -> np.ndarray:
         return self.concepts.vectors @ unit(difference)
 
-    def names(self, difference: np.ndarray) -> tuple[str, ...]:
-        """Up to three words for a direction in CLIP's space."""
+    def names(self, difference: np.ndarray, typical: np.ndarray) -> tuple[str, ...]:
+        """Up to three words for what makes this difference to CLIP, in pictures whose mean is `typical`."""
         fits = self.fits(difference)
-        best = [j for j in np.argsort(-fits)[:3] if fits[j] >= max(FITS, 0.7 * fits.max())]
-        return self.concepts.take(best).words or (UNNAMED,)
+        order = np.argsort(-fits - 0.5 * self.concepts.vectors @ typical)
+        return self.concepts.take(order[fits[order] >= max(FITS, 0.7 * fits.max())][:3]).words or (UNNAMED,)
 
     def is_class(self, difference: np.ndarray, output: int) -> bool:
         """The class's own name describes this direction about as well as any word."""

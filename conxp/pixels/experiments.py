@@ -72,6 +72,8 @@ class Experiment:
     """What the pixels' own measures call it, if anything."""
     in_clip: np.ndarray
     """The difference that it makes to CLIP, in the edits and in its crops."""
+    crop_in_clip: np.ndarray
+    """The mean of its crops' embeddings, if the place is `small`."""
     small: bool
     finder: Finder | None
     donors: tuple[bytes, ...]
@@ -182,12 +184,14 @@ def experiment(
         [_changed(change, recipients[:NAMED]) for change in (edit.change, edit.control)],
         *[crops] * small,
     ]
-    in_clip = [unit(to_clip(ours).mean(0) - to_clip(theirs).mean(0)) for ours, theirs in views]
+    means = [[to_clip(side).mean(0) for side in view] for view in views]
+    in_clip = [unit(ours - theirs) for ours, theirs in means]
     found = Experiment(
         edit.manner,
         carried,
         edit.names,
         in_clip[0] * (carried >= CARRIED) + 1.5 * sum(in_clip[1:]),
+        means[-1][0],
         small,
         finder,
         tuple(lab.key(row) for row in cast.having[: len(maps)][:KEPT]),
