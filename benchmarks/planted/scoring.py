@@ -26,6 +26,7 @@ from .scenarios import Scenario
 Figures = dict[str, Any]
 PARTS = ("maps", "peers", "stability", "fix", "ask")
 MATCHES = 0.8
+IGNORED = 0.06
 NEAR = 12
 """Pixels from the cue, within which a map's peak counts."""
 
@@ -269,10 +270,11 @@ def score_innocent(scenario: Scenario, decoy: bool, parts: Collection[str]) -> F
     test, model = scenario.rows("test"), scenario.model
     figures: Figures = {}
     if decoy:
-        figures["effect"] = float(
-            (model.answers(scenario.files(test, True)) != model.answers(scenario.files(test, False))).mean()
-        )
-        if figures["effect"] > 0.1:  # the model does not ignore it
+        # Any edit shuffles a few close calls. An ignored one favours no class, and costs no accuracy.
+        answers = np.stack([model.answers(scenario.files(test, shown)) for shown in (False, True)])
+        shares = np.dstack([np.eye(len(model.bias))[answers], answers != scenario.labels[test]]).mean(1)
+        figures["effect"] = float((shares[1] - shares[0]).max())
+        if figures["effect"] > IGNORED:
             return figures
     run, order = explain(scenario)
     flipped, listed = (scenario.labels != scenario.task.labels)[order], run.advice.wrong_labels
