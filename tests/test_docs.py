@@ -23,7 +23,7 @@ from conxp.models import clip
 from conxp.models.heads import linear_head
 
 ROOT = Path(__file__).parent.parent
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 COMMANDS = typer.main.get_command(app).commands
 CLASSES = ["automobile", "cat", "dog", "horse", "truck"]
 MISTAKEN = {"truck": "automobile", "horse": "cat", "dog": "cat"}
@@ -31,7 +31,7 @@ CONXP = re.compile(r"^(?:\$ )?(?:\w+=\S+ )*(?:\S*/)?conxp (.*)")
 
 
 def each(pages):
-    return pytest.mark.parametrize("page", pages, ids=lambda page: page.name)
+    return pytest.mark.parametrize("page", pages, ids=lambda page: page.relative_to(ROOT).as_posix())
 
 
 def tokens(page, *types):
@@ -91,7 +91,7 @@ def users_objects(page):
     given["oracles"] = conxp.head_oracles(given["embeddings"], given["concepts"], given["head"])
     if page.name == "guarantees.md":
         given["results"] = conxp.explain_all(given["oracles"], limit=10, assume_monotone=True)
-    if page.name == "own-model.md":
+    if page.name in ("models.md", "own-model.md"):
         prepare = transforms.Compose([transforms.Resize((4, 4)), transforms.ToTensor()])
         dataset = datasets.ImageFolder("images", prepare)
         model = nn.Sequential(nn.Flatten(), nn.Linear(48, 64), nn.Linear(64, 5))
@@ -112,7 +112,7 @@ def test_the_query_example_runs_on_an_image_with_no_cxp(home, monkeypatch, capsy
     n, constant = len(case.words), linear_head(torch.zeros(2, len(case.words)), torch.tensor([1.0, 0.0]))
     (unchangeable,) = conxp.head_oracles(torch.ones(1, n), torch.eye(n), constant)
     monkeypatch.setattr(conxp, "case_of", lambda *_: replace(case, oracle=unchangeable))
-    exec(examples(ROOT / "docs/queries.md")[0], {"conxp": conxp})
+    exec(examples(ROOT / "docs/reference/queries.md")[0], {"conxp": conxp})
     assert capsys.readouterr().out == "none []\n"
 
 

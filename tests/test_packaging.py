@@ -34,6 +34,6 @@ def test_every_library_that_is_imported_is_declared():
 
 
 def test_no_advice_installs_conxp_from_an_index():
-    texts = [ROOT / "README.md", *ROOT.glob("docs/*.md"), *ROOT.glob("conxp/**/*.py")]
+    texts = [ROOT / "README.md", *ROOT.glob("docs/**/*.md"), *ROOT.glob("conxp/**/*.py")]
     advice = re.compile(r"pip install ['\"]?conxp(?![^\n]* @ )")
     assert [path.name for path in texts if advice.search(path.read_text(encoding="utf-8"))] == []

@@ -94,7 +94,7 @@ def _examples(run: Run) -> list[Example]:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Analysis:
-    """docs/analysis.md describes each table. `conxp.plot` draws any of them."""
+    """docs/reference/analysis.md describes each table. `conxp.plot` draws any of them."""
 
     run: Run
     behavior: ExplainedBehavior

@@ -28,7 +28,7 @@ ROWS_AT_ONCE = 256
 
 
 def with_own_ties(oracles: Any) -> Any:
-    """Ties worked out afresh from their rule in docs/engine.md: a fault in the oracles' would hide itself."""
+    """Ties worked out afresh from their rule in the manual: a fault in the oracles' would hide itself."""
     if not hasattr(oracles, "rounding"):
         return oracles
     if oracles.affine is None:

@@ -1,4 +1,4 @@
-"""A run as JSON, safetensors and Parquet, none of which can hold code. docs/run-format.md is the format."""
+"""A run as JSON, safetensors and Parquet, none of which can hold code. See docs/reference/run-format.md."""
 
 from __future__ import annotations
 
