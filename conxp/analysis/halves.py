@@ -48,16 +48,15 @@ def _interrupted(results: Sequence[Result]) -> bool:
 
 
 def explain_halves(
-    holdout: Holdout, behavior: Behavior, saturated: bool = True, most: int | None = None, **changes: Any
+    holdout: Holdout, behavior: Behavior, saturated: bool = True, **changes: Any
 ) -> tuple[Listed, Listed]:
-    """Each half on its own, in words that were chosen without the second. `most` caps a half's images."""
+    """Each half on its own, in words that were chosen without the second."""
     run = replace(holdout.run, settings=holdout.run.settings.changed(**changes))
-    random = np.random.default_rng(holdout.run.settings.seed)
     halves = holdout.halves(behavior)
     vocabulary = run.select_vocabulary(halves[0])
-    samples = (np.sort(random.permutation(half.rows)[:most]) for half in halves)
     first, second = (
-        _listed(run, rows, vocabulary, _explain(run, rows, vocabulary, saturated)) for rows in samples
+        _listed(run, half.rows, vocabulary, _explain(run, half.rows, vocabulary, saturated))
+        for half in halves
     )
     return first, second
 

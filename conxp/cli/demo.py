@@ -1,6 +1,20 @@
 """`conxp demo`."""
 
+from __future__ import annotations
+
+import sys
+import textwrap
+from typing import TYPE_CHECKING
+
 from conxp.cli import options
+
+if TYPE_CHECKING:
+    from collections.abc import Callable
+
+    from conxp.causes.fixing import Fix
+    from conxp.runs.run import Run
+
+WIDTH = 100
 
 
 def command(
@@ -10,15 +24,68 @@ def command(
     no_report: options.NoReport = False,
     json: options.Json = False,
 ) -> None:
-    """Explain zero-shot CLIP on crops of photographs that ship with scikit-image."""
-    from conxp.cli.printing import finish
-    from conxp.jobs.demo import run_demo
+    """Plant a shortcut in a small model, then find it, confirm it and fix it."""
+    from conxp import progress
+    from conxp.cli.terminal import print_json
+    from conxp.data.cache import cache_folder
+    from conxp.files import user_path
+    from conxp.jobs import demo
+    from conxp.report.page import write_report
+    from conxp.runs.steps import Steps
+    from conxp.runs.storage.folders import require_writable
 
-    finish(
-        run_demo(out=out, overwrite=overwrite, progress=True, report=False),
-        out,
-        report,
-        no_report,
-        json,
-        False,
+    def say(paragraph: str, indent: str = "   ") -> None:
+        wrapped = textwrap.fill(paragraph, WIDTH, initial_indent=indent, subsequent_indent="   ")
+        print(wrapped, file=sys.stderr if json else sys.stdout, flush=True)
+
+    folder, overwrite = (user_path(out), overwrite) if out else (cache_folder() / "demo" / "run", True)
+    require_writable(folder, overwrite)
+    say(
+        f"1. Planting a shortcut. A small network learns to tell {', '.join(demo.CLASSES[:-1])} and "
+        f"{demo.CLASSES[-1]} apart, from {demo.COUNTS['train']} crops of {len(demo.CLASSES)} photographs. We "
+        f"put a yellow star on every {demo.STARRED} crop, and on no other. Among the test crops, half of "
+        "each class get one.\n",
+        "",
     )
+    say(
+        "2. Finding the cause. conxp gets the network and the crops, and is told nothing about the star. It "
+        "takes its words from CLIP, which it downloads the first time (605 MB).",
+        "\n",
+    )
+    with progress.showing(False):
+        run = demo.run_demo(out=folder, overwrite=overwrite, report=False)
+        fixed, fresh = _story(run, say)
+        page = None if no_report else write_report(run, report, folder=folder)
+    if json:
+        print_json(run.summary() | {"run": str(folder), "fix": fixed and fixed.summary() | {"fresh": fresh}})
+    ending = [""]
+    ending += [f"See the pictures: {page}"] * bool(page)
+    ending += [f"Write the fixed model: {Steps(run, folder).fix(run.causes[0])}"] if fixed else []
+    ending += ["Try your own: conxp explain IMAGES --model timm:resnet18 --weights best.pt --out run"]
+    print(progress.printable("\n".join(ending)), file=sys.stderr if json else sys.stdout)
+
+
+def _story(run: Run, say: Callable[..., None]) -> tuple[Fix | None, dict[str, int]]:
+    """What conxp found, and its fix of the first cause."""
+    from conxp.causes.fixing import fix
+    from conxp.jobs.demo import right_on_fresh
+    from conxp.wording import percent
+
+    summary = run.summary()
+    say(f"The network gets {summary['right']} of the {summary['judged']} test crops right.")
+    if summary["no_clear_cause"]:
+        say(summary["no_clear_cause"])
+        return None, {}
+    said = summary["causes"][0]["said"]
+    say(said["finding"])
+    say(said["in_training"])
+    say("3. Checking it. conxp edits real pictures and asks the network again.", "\n")
+    say(said["evidence"])
+    say("4. Fixing it. conxp refits the network's last layer so that it ignores the cause.", "\n")
+    fixed = fix(run, run.causes[0])
+    (before, images), (after, _) = right_on_fresh(), right_on_fresh(fixed.state_dict())
+    say(
+        f"On {images} fresh crops, which neither the network nor conxp has seen, accuracy goes from "
+        f"{percent(before, images)} to {percent(after, images)}."
+    )
+    return fixed, {"images": images, "before": before, "after": after}

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import shlex
 import sys
 from collections.abc import Sequence
 from pathlib import Path
@@ -17,6 +16,7 @@ from conxp.cli.terminal import console, indented, print_json, text
 from conxp.progress import printable
 from conxp.report.page import write_report
 from conxp.runs.run import Run
+from conxp.runs.steps import Steps
 from conxp.wording import abridged, percent, plural
 
 Summary = dict[str, Any]
@@ -63,26 +63,16 @@ def print_run(run: Run, folder: Path | None, as_json: bool = False, tables: bool
     if as_json:
         print_json(summary | {"run": folder and str(folder)})
         return
-    out, subject, has_causes = console(), run.subject, run.found is not None
-    judged = subject.accuracy[1]
-    accuracy = f", accuracy {summary['accuracy']:.1%}" if judged else ""
-    accuracy += f" on the {judged:,} held out and labelled" * (0 < judged < summary["images"])
-    classes = f" in {len(subject.outputs):,} classes" if subject.outputs else ", unlabelled"
-    for line in (
-        f"Model: {summary['model']}",
-        f"Images: {summary['images']:,}{classes}{accuracy}",
-        *summary["notes"],
-    ):
+    out, has_causes = console(), run.found is not None
+    for line in f"Model: {summary['model']}", *summary["notes"], *filter(None, summary["said"].values()):
         out.print(text(line))
     if has_causes:
         print_causes(out, summary)
     if summary["behaviors"] and (tables or not has_causes):
         _print_behaviors(out, summary, has_causes)
     out.print()
-    if any(cause["shortcut"] and cause["evidence"] == "confirmed" for cause in summary["causes"]):
-        saved = shlex.quote(str(folder)) if folder else "RUN"
-        step = f"conxp fix {saved} --out fixed.safetensors" + ", after a run with --out RUN" * (not folder)
-        out.print(text(f"Next: {step}" * (not subject.outside_reference)), soft_wrap=True)
+    if step := Steps(run, folder).fix():
+        out.print(text(f"Next: {step}" + ", after a run with --out RUN" * (not folder)), soft_wrap=True)
     if has_causes and not tables:
         out.print("--tables prints the proved explanations behind this.", style="dim")
     if folder:

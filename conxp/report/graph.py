@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 import networkx as nx
 import numpy as np
 
@@ -14,7 +12,6 @@ from conxp.engine.results import KINDS
 
 SHORTEST = 3
 """Of each kind, for each image. Long explanations join every concept to every other."""
-NODES, EDGES = 10, 18
 
 
 def cooccurrence(behavior: Explained, most: int | None = None) -> nx.Graph:
@@ -39,38 +36,3 @@ def cooccurrence(behavior: Explained, most: int | None = None) -> nx.Graph:
         edges = [(names[other], names[node], count) for other, count in zip(nodes, together, strict=False)]
         graph.add_weighted_edges_from((edge for edge in edges if edge[2]), "images")
     return graph
-
-
-@dataclass(frozen=True)
-class Node:
-    word: str
-    sign: int
-    images: int
-    x: float
-    y: float
-    weight: float
-    """Its images, relative to the largest node's."""
-
-
-@dataclass(frozen=True)
-class Edge:
-    ends: tuple[Node, Node]
-    images: int
-    weight: float
-
-
-def lay_out(graph: nx.Graph) -> tuple[list[Node], list[Edge]]:
-    """On the unit circle, with the concepts that go together side by side."""
-    if not graph.number_of_edges():
-        return [], []
-    groups = nx.community.greedy_modularity_communities(graph, weight="images")
-    sizes = dict(graph.nodes(data="images"))
-    order = [name for group in groups for name in sorted(group, key=lambda name: (-sizes[name], name))]
-    # Half a step of rotation keeps nodes off the top and the bottom, where labels would collide.
-    places = nx.shell_layout(order, [order], rotate=np.pi / len(order) - np.pi / 2)
-    nodes = {}
-    for name in order:
-        (word, sign), (x, y) = name, places[name].tolist()
-        nodes[name] = Node(word, sign, sizes[name], x, y, sizes[name] / max(sizes.values()))
-    heaviest = sorted(graph.edges(data="images"), key=lambda edge: -edge[2])[:EDGES]
-    return list(nodes.values()), [Edge((nodes[a], nodes[b]), n, n / heaviest[0][2]) for a, b, n in heaviest]

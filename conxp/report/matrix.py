@@ -1,4 +1,4 @@
-"""The confusion matrix of the classes that occur, with the behaviour behind each cell."""
+"""The confusion matrix of the held-out images, cut to the classes that matter most."""
 
 from __future__ import annotations
 
@@ -6,49 +6,31 @@ from collections import Counter
 from dataclasses import dataclass
 
 from conxp.behaviors.cells import confusion_counts
-from conxp.data.images import UNLABELLED
-from conxp.runs.run import Run
+from conxp.models.subject import Subject
 
-MOST_CLASSES = 25
-
-
-@dataclass(frozen=True)
-class Cell:
-    count: int
-    right: bool | None
-    """None without a label."""
-    shade: float
-    behavior: int | None
+MOST_CLASSES = 20
 
 
 @dataclass(frozen=True)
 class Matrix:
     columns: list[str]
-    rows: list[tuple[str, list[Cell], int]]
-    """Each with its label, and the number of its images whose prediction has no column."""
+    rows: list[tuple[str, list[tuple[int, float]], int]]
+    """Each with its label, its cells' counts and shades, and the number of answers that have no column."""
     hidden: int
     """The classes that occur but do not fit."""
 
 
-def confusion_matrix(run: Run) -> Matrix:
-    subject, among = run.subject, run.subject.images.held_out
-    counts = confusion_counts(subject.labels[among], subject.predictions[among])
-    index = {name: i for i, name in enumerate(subject.classes)} | {None: UNLABELLED}
-    cells = [(index[b.label], index[b.predicted]) for b in run.behaviors]
-    explained = {cell: place for place, cell in reversed(list(enumerate(cells)))}
-    # Where not all fit, the explained classes come first, and then those of the largest cells.
-    ranked = [c for c in dict.fromkeys(c for cell in (*cells, *counts) for c in cell) if c != UNLABELLED]
-    shown, totals = sorted(ranked[:MOST_CLASSES]), Counter(subject.labels[among].tolist())
+def confusion_matrix(subject: Subject) -> Matrix:
+    labels = subject.labels[subject.judged]
+    counts, totals = confusion_counts(labels, subject.predictions[subject.judged]), Counter(labels.tolist())
+    mistakes_first = sorted(counts, key=lambda cell: cell[0] == cell[1])
+    ranked = list(dict.fromkeys(c for cell in mistakes_first for c in cell))
+    shown = sorted(ranked[:MOST_CLASSES])
     worst = max((count for (label, p), count in counts.items() if label != p), default=1)
 
     rows = []
-    for label in (c for c in (*shown, UNLABELLED) if totals[c]):
-        row = []
-        for predicted in shown:
-            count = counts.get((label, predicted), 0)
-            right = None if label == UNLABELLED else label == predicted
-            shade = count / (totals[label] if right else worst)
-            row.append(Cell(count, right, shade, explained.get((label, predicted))))
-        name = "no label" if label == UNLABELLED else subject.classes[label]
-        rows.append((name, row, totals[label] - sum(cell.count for cell in row)))
+    for label in (c for c in shown if totals[c]):
+        own = {predicted: counts.get((label, predicted), 0) for predicted in shown}
+        cells = [(count, count / (totals[label] if p == label else worst)) for p, count in own.items()]
+        rows.append((subject.classes[label], cells, totals[label] - sum(own.values())))
     return Matrix([subject.classes[c] for c in shown], rows, len(ranked) - len(shown))

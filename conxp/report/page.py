@@ -1,31 +1,45 @@
-"""A run as one HTML file that needs no network, server or script."""
+"""A run as one HTML file that needs no network or server, and no script to read its findings."""
 
 from __future__ import annotations
 
 import base64
+import hashlib
 import html
 import os
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from datetime import date
 from pathlib import Path
+from typing import Any
 
-import jinja2
+import numpy as np
+from jinja2.utils import htmlsafe_json_dumps
 
-from conxp import __version__, progress
+from conxp import progress
 from conxp.behaviors.cells import FEW_IMAGES
 from conxp.data.cache import cache_folder, digest
 from conxp.files import user_path, write_output
-from conxp.report import sections as parts
+from conxp.report import proofs
+from conxp.report.catalogue import Catalogue, as_text
 from conxp.report.matrix import confusion_matrix
-from conxp.report.thumbnails import make_thumbnails, pack_thumbnails, read_thumbnails
+from conxp.report.places import find_places
+from conxp.report.templating import environment, source, uri
+from conxp.report.thumbnails import MOST_BYTES, make_thumbnails, pack_thumbnails, read_thumbnails
 from conxp.runs.run import Run
+from conxp.runs.steps import Steps
 from conxp.runs.storage.folders import MANIFEST, REPORT, STAGING, THUMBNAILS, holding
 from conxp.runs.storage.saving import load_run, manifests
-from conxp.runs.summary import falls_short
-from conxp.wording import percent, plural
+from conxp.runs.summary import EXAMPLES, class_scores
 
-FRAME = '<iframe sandbox title="conxp report" style="width:100%;height:760px;border:0" srcdoc="{}"></iframe>'
-MOST_LISTED = 1500
-"""Behaviours in the table of those without a section."""
+FRAME = (
+    '<iframe sandbox="allow-scripts" title="conxp report" style="width:100%;height:800px;border:0" '
+    'srcdoc="{}"></iframe>'
+)
+PAGE_BYTES = 19_000_000
+FRAMED_BYTES = 1_500_000
+"""Of thumbnails. A notebook keeps every output in its own file."""
+LEADING, PICTURED = 3, 12
+"""Causes that are shown in full, and with pictures."""
+DATA = "<!-- data -->"
 
 
 def write_report(
@@ -39,7 +53,7 @@ def write_report(
 
     folder: where the run is saved. It keeps the thumbnails, and the page too unless `path` is given. With
         neither, the page goes in the cache.
-    thumbnails: False leaves every picture out, for a page that may be shared more widely than the images.
+    thumbnails: False leaves every picture out. The images' paths stay.
     """
     if not isinstance(run, Run):
         folder, run = run, load_run(run)
@@ -48,7 +62,7 @@ def write_report(
     ours = None
     if home and os.access(home, os.W_OK) and ((home / MANIFEST).exists() or (home / STAGING).exists()):
         ours = manifests.get(run) or {file.read_bytes() for file in home.glob(MANIFEST)}
-    page, pictures = _render(run, saved, thumbnails)
+    page, pictures = _render(run, home, saved, thumbnails)
     content = page.encode()
     if path is None:
         path = home / REPORT if home else cache_folder() / "reports" / f"{digest(content).hex()[:12]}.html"
@@ -63,57 +77,101 @@ def write_report(
 
 def report_html(run: Run, thumbnails: bool = True, framed: bool = False) -> str:
     """`framed` puts the page in a frame, so that it can stand inside another, such as a notebook."""
-    page = _render(run, {}, thumbnails, framed)[0]
+    page = _render(run, None, {}, thumbnails, framed)[0]
     return FRAME.format(html.escape(page)) if framed else page
 
 
 def _render(
-    run: Run, saved: Mapping[bytes, bytes], thumbnails: bool, framed: bool = False
+    run: Run, home: Path | None, saved: Mapping[bytes, bytes], thumbnails: bool, framed: bool = False
 ) -> tuple[str, dict[bytes, bytes]]:
-    images, sections = run.subject.images, parts.build_sections(run)
-    # The opening's pictures come first, in case not all fit.
-    wanted = [row for s in sections for row in s.pictures] + [row for s in sections for row in s.rows()]
-    pictures = make_thumbnails(images, wanted, saved) if thumbnails else {}
-    missing = len(set(wanted) - set(pictures)) * thumbnails
-    if missing:
-        progress.note(
-            f"The report leaves out {missing:,} thumbnails: their images are gone, changed or too many."
-        )
+    """The page, and the JPEGs that the run's folder should keep."""
+    images, summary = run.subject.images, run.summary()
+    rows = {name: row for row, name in enumerate(images.names)}
+    few = len(images) < FEW_IMAGES
+    catalogue = Catalogue(run, range(len(images)) if few else _pictured(run, summary, rows))
+    budget = FRAMED_BYTES if framed else MOST_BYTES
+    made = make_thumbnails(images, catalogue.order, saved, budget) if thumbnails else {}
+    pictures = {row: jpeg for row, jpeg in made.items() if jpeg}
+    if missing := len(made) - len(pictures):
+        progress.note(f"The report leaves out {missing:,} thumbnails: their images are gone or changed.")
+    examples = {
+        cause: cause.rows.tolist() if few else [rows[name] for name in said["examples"]]
+        for cause, said in zip(run.causes, summary["causes"], strict=True)
+    }
+    places, maps = find_places(run, examples, saved) if thumbnails else ({}, {})
+    manifest = home / MANIFEST if home and (home / MANIFEST).exists() else None
+    steps, script = Steps(run, manifest and manifest.parent.absolute(), framed), source("script.js")
     page = (
-        _environment()
+        environment()
         .get_template("page.html")
         .render(
             run=run,
             subject=run.subject,
-            sections=sections[: parts.DETAILED + MOST_LISTED],
-            matrix=confusion_matrix(run),
-            pictures={row: base64.b64encode(jpeg).decode() for row, jpeg in pictures.items()},
+            summary=summary,
+            steps=steps,
+            day=date.fromtimestamp(manifest.stat().st_mtime) if manifest else date.today(),
+            leading=_leading(summary),
+            pictured=PICTURED,
+            examples=EXAMPLES,
+            scores=class_scores(run.subject),
+            matrix=confusion_matrix(run.subject),
+            singles=proofs.singles(run) if few else [],
+            catalogue=catalogue,
+            rows=rows,
+            thumbnails=thumbnails,
+            pictures=pictures,
+            places=places,
             missing=missing,
-            guarantees={guarantee for section in sections for guarantee in section.guarantees()},
             framed=framed,
+            script=script,
+            script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
         )
     )
-    page = page.encode(errors="backslashreplace").decode()  # a file's name need not be UTF-8
-    return page, {images.keys[row]: jpeg for row, jpeg in pictures.items()}
+    data = catalogue.data() | {
+        "root": images.root and images.root.absolute().as_uri(),
+        "folder": images.root and as_text(str(images.root.absolute())),
+        # They stand in for thumbnails that did not fit. A browser would show deep images too dark.
+        "originals": thumbnails and not images.white,
+        "present": run.found is not None,
+        "saved": manifest is not None,
+        "query": as_text(steps.command("query")) if run.behaviors else None,
+        "again": as_text(steps.one_image() or "") if run.causes and thumbnails else None,
+        "places": {
+            place: [[as_text(name), path] for name, path in places[row].items()]
+            for place, row in enumerate(catalogue.order)
+            if row in places
+        },
+    }
+    page = _with_data(as_text(page), data, list(made.values()))
+    return page, {images.keys[row]: jpeg for row, jpeg in pictures.items()} | maps
 
 
-def share(count: int, total: int) -> str:
-    """A share of a few images would claim too much, so they get the count alone."""
-    counted = f"{count:,} of {total:,}"
-    return counted if total < FEW_IMAGES else f"{percent(count, total)} ({counted})"
+def _leading(summary: dict[str, Any]) -> list[int]:
+    return [place for place, cause in enumerate(summary["causes"]) if cause["shortcut"]][:LEADING]
 
 
-def _environment() -> jinja2.Environment:
-    environment = jinja2.Environment(
-        loader=jinja2.PackageLoader("conxp.report"),
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
+def _pictured(run: Run, summary: dict[str, Any], rows: Mapping[str, int]) -> Iterator[int]:
+    """The images that the page shows with no script, and those that have a map."""
+    for part in *summary["causes"][:PICTURED], *summary["worst_cells"]:
+        yield from (rows[name] for name in part["examples"] + part.get("examples_missed", []))
+    advice = run.advice
+    shifts = (of for shift in advice.shifts[:LEADING] for of in (shift.rows, shift.nearest))
+    behaviors = (behavior.rows for behavior in run.behaviors[: LEADING * (run.found is None)])
+    for of in *shifts, advice.wrong_labels, *advice.duplicates.T, *behaviors:
+        yield from of[:EXAMPLES].tolist()
+    donors = {key for cause in run.causes if cause.experiment for key in cause.experiment.donors}
+    yield from (row for row, key in enumerate(run.subject.images.keys) if key in donors)
+
+
+def _with_data(page: str, data: dict[str, Any], jpegs: list[bytes]) -> str:
+    """The galleries' pictures get whatever room the rest leaves."""
+
+    def script(name: str, value: Any) -> str:
+        content = htmlsafe_json_dumps(value, separators=(",", ":"))
+        return f'<script type="application/json" id="{name}">{content}</script>'
+
+    listed, pictures = script("data", data), [uri(jpeg) if jpeg else "" for jpeg in jpegs]
+    fitting = np.cumsum([len(picture) + 3 for picture in pictures]) <= PAGE_BYTES - len(page.encode()) - len(
+        listed
     )
-    environment.globals.update(percent=percent, share=share, plural=plural, zip=zip, falls_short=falls_short)
-    environment.globals.update(
-        version=__version__, few=FEW_IMAGES, top=parts.TOP, half=parts.HALF, pictured=parts.PICTURED
-    )
-    environment.filters["number"] = "{:,}".format
-    return environment
+    return page.replace(DATA, listed + script("pictures", pictures[: fitting.sum()]))

@@ -14,35 +14,37 @@ from conxp.data.images import ImageSet
 from conxp.data.pictures import file_key
 from conxp.errors import ConxpError
 
-SIDE = 112
-MOST_BYTES = 5_000_000
-"""For all of a page's thumbnails. Base64 adds a third."""
+SIDE = 224
+MOST, MOST_BYTES = 2000, 8_000_000
+"""For one page. They bound the time that it takes as well as its size."""
 
 
-def make_thumbnails(images: ImageSet, rows: Iterable[int], saved: Mapping[bytes, bytes]) -> dict[int, bytes]:
-    """JPEGs for the rows, in order, while they fit. One that is gone or changed, and not saved, has none."""
-    rows, made, size = list(dict.fromkeys(rows)), {}, 0
+def make_thumbnails(
+    images: ImageSet, rows: Iterable[int], saved: Mapping[bytes, bytes], most_bytes: int = MOST_BYTES
+) -> dict[int, bytes]:
+    """JPEGs for the rows, in order, while they fit. One that is gone or changed, and not saved, is empty."""
+    rows, made, size = list(dict.fromkeys(rows))[:MOST], {}, 0
     # A user's data set may not be safe to read from two threads.
     with ThreadPoolExecutor(4 if images.root else 1) as pool:
         thumbnails = pool.map(lambda row: saved.get(images.keys[row]) or _thumbnail(images, row), rows)
         for row, thumbnail in zip(rows, thumbnails, strict=True):
-            if (size := size + len(thumbnail)) > MOST_BYTES:
+            if (size := size + len(thumbnail)) > most_bytes:
                 pool.shutdown(cancel_futures=True)
                 break
             made[row] = thumbnail
-    return {row: thumbnail for row, thumbnail in made.items() if thumbnail}
+    return made
 
 
 def _thumbnail(images: ImageSet, row: int) -> bytes:
     try:
         if images.root and file_key(images.item(row)) != images.keys[row]:
             return b""
-        picture = images.open(row, at_least=SIDE)
+        picture = images.open(row, at_least=SIDE * 3 // 4)  # the short side
     except (ConxpError, OSError):
         return b""
     picture.thumbnail((SIDE, SIDE))
     picture.info.clear()  # a comment in the file is no part of the report
-    tiny, content = max(picture.size) <= SIDE * 0.6, io.BytesIO()
+    tiny, content = max(picture.size) <= SIDE * 0.3, io.BytesIO()
     picture.save(content, "JPEG", quality=90 if tiny else 72, subsampling=0 if tiny else 2, optimize=True)
     return content.getvalue()
 

@@ -2,13 +2,44 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
+from typing import Any
+
 import numpy as np
 
+from conxp.behaviors.cells import FEW_IMAGES
 from conxp.data.images import UNLABELLED
 from conxp.models.subject import Subject
 from conxp.pixels.experiments import MANNERS
 from conxp.runs.cause import Advice, Cause
 from conxp.wording import percent, plural
+
+
+def images(subject: Subject) -> str:
+    """Accounts for every image, since the figures count only some."""
+    total, judged = len(subject.images), subject.accuracy[1]
+    if not judged:
+        return f"{plural(total, 'image')}, with no label{'s' * (total > 1)}."
+    said = f"{plural(total, 'image')} in {plural(len(subject.outputs), 'class')}"
+    unlabelled = int((subject.labels == UNLABELLED).sum())
+    others = {"for training": total - judged - unlabelled, "with no label": unlabelled}
+    parts = "".join(f"{count:,} {kind}, " for kind, count in others.items() if count)
+    return f"{said}: {parts}and {judged:,} held out to judge the model by." if parts else f"{said}."
+
+
+def accuracy(subject: Subject) -> str | None:
+    right, judged = subject.accuracy
+    noun = "held-out image" if judged < len(subject.images) else "image"
+    share = f" ({percent(right, judged, 1)})" * (judged >= FEW_IMAGES)
+    return f"The model is right on {right:,} of {plural(judged, noun)}{share}." if judged else None
+
+
+def worst(score: Mapping[str, Any], cell: Mapping[str, Any], mistakes: int) -> str:
+    return (
+        f"Its worst class is {score['label']}, with {score['right']:,} of {score['images']:,} right. Its "
+        f"commonest mistake is to take {cell['label']} for {cell['predicted']}: {cell['images']:,} of the "
+        f"{plural(mistakes, 'mistake')}."
+    )
 
 
 def title(cause: Cause) -> str:
@@ -25,7 +56,15 @@ def finding(cause: Cause, subject: Subject) -> str:
         parts = [f"{plural(taken, 'image')} with it wrongly called {cause.toward}"] * bool(taken)
         parts += [f"{plural(missed, 'image')} of {cause.toward} missed for lack of it"] * bool(missed)
         share = f"{len(cause.mistakes):,} of the {plural(judged - right, 'mistake')}"
+        if len(cause.mistakes) == judged - right:
+            share = "the mistake" if judged - right == 1 else f"all {judged - right:,} mistakes"
         return f"{title(cause)} is behind {share}: {', and '.join(parts)}."
+    if subject.outside_reference:
+        changed, total = len(cause.changed), len(subject.images)
+        having = "the image" if total == 1 else f"{len(cause.rows):,} of the {total:,} images"
+        one = "changes the answer" if changed else "alone does not change the answer"
+        effect = one if total == 1 else f"changes {plural(changed, 'answer')}"
+        return f"{title(cause)}, which pushes towards {cause.toward}, is in {having}. Erasing it {effect}."
     answers = subject.images.held_out & (subject.predictions == cause.output)
     answers &= (subject.labels == cause.output) | (not judged)
     kind = "right answer" if judged else "answer"

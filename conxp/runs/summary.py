@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from conxp.behaviors.cells import confusion_counts
 from conxp.behaviors.coverage import Finding
 from conxp.models.subject import Subject
 from conxp.runs import sentences
@@ -15,10 +16,16 @@ from conxp.runs.erasure import fitting
 from conxp.runs.run import ExplainedBehavior, Run
 from conxp.runs.selection import ENOUGH_EXPLAINED
 
+WORST, EXAMPLES = 6, 4
+
 
 def summarize(run: Run) -> dict[str, Any]:
     subject = run.subject
     right, judged = subject.accuracy
+    classes, cells = (
+        [score for score in class_scores(subject) if score["right"] < score["images"]],
+        _cells(run),
+    )
     return {
         **subject.about,
         "eraser": run.settings.eraser,
@@ -27,6 +34,16 @@ def summarize(run: Run) -> dict[str, Any]:
         "classes": list(subject.classes),
         "images": len(subject.images),
         "accuracy": right / judged if judged else None,
+        "right": right,
+        "judged": judged,
+        "folder": subject.images.root and str(subject.images.root),
+        "worst_classes": classes[:WORST],
+        "worst_cells": cells,
+        "said": {
+            "images": sentences.images(subject),
+            "accuracy": sentences.accuracy(subject),
+            "worst": sentences.worst(classes[0], cells[0], judged - right) if cells and judged > 1 else None,
+        },
         "skipped": dict(subject.images.skipped),
         "conflicts": [list(names) for names in subject.images.conflicts()],
         "causes": [_cause(cause, subject) for cause in run.causes],
@@ -34,6 +51,56 @@ def summarize(run: Run) -> dict[str, Any]:
         "advice": _advice(run),
         "behaviors": [_behavior(run, behavior) for behavior in run.behaviors],
     }
+
+
+def class_scores(subject: Subject) -> list[dict[str, Any]]:
+    """Each class's held-out images and right answers, worst first."""
+    labels, predictions = subject.labels[subject.judged], subject.predictions[subject.judged]
+    images = np.bincount(labels)
+    right = np.bincount(labels[labels == predictions], minlength=len(images))
+    # As if each had one more right and one more wrong, so that 5 of 110 comes before 0 of 1.
+    order = sorted(
+        np.flatnonzero(images), key=lambda c: (right[c] == images[c], (right[c] + 1) / (images[c] + 2))
+    )
+    return [{"label": subject.classes[c], "images": int(images[c]), "right": int(right[c])} for c in order]
+
+
+def _cells(run: Run) -> list[dict[str, Any]]:
+    """The commonest mistakes, and how many of each the causes are behind."""
+    subject, cells = run.subject, []
+    wrong = subject.judged & (subject.labels != subject.predictions)
+    for label, predicted in [*confusion_counts(subject.labels[wrong], subject.predictions[wrong])][:WORST]:
+        inside = wrong & (subject.labels == label) & (subject.predictions == predicted)
+        blamed = {cause.words[0]: int(inside[cause.mistakes].sum()) for cause in run.causes}
+        cells.append(
+            {
+                "label": subject.classes[label],
+                "predicted": subject.classes[predicted],
+                "images": int(inside.sum()),
+                "causes": {word: count for word, count in blamed.items() if count},
+                "examples": _paths(subject, np.flatnonzero(inside)),
+            }
+        )
+    return cells
+
+
+def _paths(subject: Subject, rows: np.ndarray) -> list[str]:
+    return [subject.images.names[row] for row in rows[:EXAMPLES].tolist()]
+
+
+def _examples(cause: Cause, subject: Subject) -> np.ndarray:
+    """Two whose map the run keeps; then its mistakes, the answers that it decides, and the clearest."""
+    rows, donors = cause.rows, cause.experiment.donors if cause.experiment else ()
+    mapped = np.array([subject.images.keys[row] in donors for row in rows.tolist()], bool)
+    merits = (
+        np.isin(rows, cause.changed),
+        subject.images.held_out[rows],
+        mapped,
+        np.isin(rows, cause.mistakes),
+    )
+    order = np.lexsort((cause.trait.read(subject.features[rows]).round(4), *merits))[::-1]
+    first = order[mapped[order]][:2]
+    return rows[np.r_[first, order[~np.isin(order, first)]]]
 
 
 def _cause(cause: Cause, subject: Subject) -> dict[str, Any]:
@@ -46,6 +113,8 @@ def _cause(cause: Cause, subject: Subject) -> dict[str, Any]:
         "images": len(cause.rows),
         "changed": len(cause.changed),
         "mistakes": len(cause.mistakes),
+        "examples": _paths(subject, _examples(cause, subject)),
+        "examples_missed": _paths(subject, np.setdiff1d(cause.mistakes, cause.rows)),
         "test": tried and dict(zip(("images", "turned", "control"), tried, strict=True)),
         "edit": cause.experiment.manner if cause.experiment and tried else None,
         "in_training": {name: list(counts) for name, counts in sentences.spread(cause, subject).items()},

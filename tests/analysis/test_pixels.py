@@ -121,10 +121,11 @@ def test_explain_writes_a_report_wherever_it_is_asked(toy, tmp_path, capsys):
 
     assert explain("--out", tmp_path / "run") == f"Report: {tmp_path / 'run' / 'report.html'}"
     page = (tmp_path / "run" / "report.html").read_text()
-    assert Path(explain().removeprefix("Report: ")).read_text() == page and "base64" in page
+    unsaved = Path(explain().removeprefix("Report: ")).read_text()
+    assert "base64" in page and "conxp analyze RUN" in unsaved and "conxp analyze RUN" not in page
     assert conxp.write_report(tmp_path / "run").read_text() == page
     assert explain("--json", "--report", tmp_path / "own.html") == "}"
-    assert (tmp_path / "own.html").read_text() == page
+    assert (tmp_path / "own.html").read_text() == unsaved
     explain("--out", tmp_path / "run", "--overwrite", "--no-report")
     assert not (tmp_path / "run" / "report.html").exists()
 

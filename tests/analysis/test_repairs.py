@@ -197,7 +197,7 @@ def test_a_behaviour_may_be_a_predicate_a_mask_or_an_unexplained_cell(run):
         conxp.analyze(run, lambda image: False)
 
 
-def test_a_behaviour_that_is_part_of_a_cell_has_the_reports_split(run):
+def test_a_behaviour_that_is_part_of_a_cell_has_the_runs_split(run):
     """As the behaviours of a --paper run are."""
     part = run.explain(run.behavior("cat", "dog").rows[::2])
     run = replace(run, behaviors=(part,))
@@ -249,4 +249,5 @@ def test_held_out_images_have_no_say_in_the_map_to_clip():
         one.order, other.order
     )
     assert np.allclose(one.subject.to_clip, np.eye(8), atol=0.15)
-    assert "does not keep CLIP" in conxp.report_html(mapped(embeddings))
+    with pytest.raises(ConxpError, match="does not keep CLIP"):
+        hold_out(mapped(embeddings))

@@ -84,7 +84,8 @@ def test_the_cache_a_saved_run_and_new_images_keep_to_the_scale(tmp_path):
     saved = conxp.load_run(tmp_path / "run").subject
     np.testing.assert_allclose(saved.features, plain.features, atol=1e-5)
     assert "12-bit" in (tmp_path / "run/report.html").read_text()
-    assert make_thumbnails(saved.images, range(9), {}) == make_thumbnails(plain.images, range(9), {}) != {}
+    thumbnails = make_thumbnails(saved.images, range(9), {})
+    assert thumbnails == make_thumbnails(plain.images, range(9), {}) and all(thumbnails.values())
 
     later = conxp.explain_model(None, dim, from_run=tmp_path / "run")
     np.testing.assert_allclose(later.subject.features, plain.features[6:], atol=1e-5)

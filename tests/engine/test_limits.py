@@ -102,9 +102,9 @@ def test_the_same_command_continues_after_each_write_that_the_system_refuses(exp
 
     with monkeypatch.context() as patch:
         patch.setenv("CONXP_CACHE", str(tmp_path / "another cache"))
-        assert status("--out", "clean") == 0
+        assert status("--out", "ref") == 0
     command = [*explain, "images", "--out", "run"]
-    report = (tmp_path / "clean/report.html").stat().st_size
+    report = (tmp_path / "ref/report.html").stat().st_size
     outcomes = capped(
         (command, 2_000),
         ([*explain, "images", "--no-report"], NO_CAP),
@@ -118,5 +118,8 @@ def test_the_same_command_continues_after_each_write_that_the_system_refuses(exp
     causes = ["to the cache", "", "save the run", "report.html: File too large", "finished", "", "finished"]
     assert all(cause in errors for (_, errors), cause in zip(outcomes, causes, strict=True))
     for name in "arrays.safetensors", "explanations.safetensors", "report.html":
-        assert (tmp_path / "run" / name).read_bytes() == (tmp_path / "clean" / name).read_bytes()
+        expected = (
+            (tmp_path / "ref" / name).read_bytes().replace(bytes(tmp_path / "ref"), bytes(tmp_path / "run"))
+        )
+        assert (tmp_path / "run" / name).read_bytes() == expected
     assert not list(tmp_path.rglob("*.partial"))

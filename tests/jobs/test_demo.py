@@ -1,19 +1,25 @@
+import html
 import json
+import re
 
-import pytest
+from pages import cli, typed
+from safetensors.torch import load_file
 
-from conxp.cli import main
+from conxp.jobs.demo import STARRED, right_on_fresh
 
 
-def test_the_demo_names_what_the_photographs_show(capsys):
+def test_the_demo_finds_its_star_and_its_page_offers_a_fix_that_works(capsys, tmp_path, monkeypatch):
     """Downloads the default CLIP on first use."""
-    with pytest.raises(SystemExit) as stop:
-        main(["demo", "--json"])
-    behaviors = json.loads(capsys.readouterr().out)["behaviors"]
-    assert stop.value.code == 0
-    assert {f["guarantee"] for b in behaviors for f in b["axps"] + b["cxps"]} == {"proved"}
-    cat = next(b for b in behaviors if b["label"] == b["predicted"] == "cat")
-    assert cat["explained"] >= 0.8 * cat["images"]
-    assert {"whiskers(+)", "pet(+)", "furry(+)", "fur(+)"} & {
-        word for f in cat["axps"] for word in f["concepts"]
-    }
+    monkeypatch.chdir(tmp_path)
+    code, printed, story = cli(capsys, "demo", "--json", "--out", "run")
+    summary = json.loads(printed)
+    cause, fresh = summary["causes"][0], summary["fix"]["fresh"]
+    assert code == 0 and "star" in cause["words"][0]
+    assert (cause["toward"], cause["evidence"]) == (STARRED, "confirmed")
+    assert fresh["before"] < 0.85 * fresh["images"] and fresh["after"] > 0.93 * fresh["images"]
+    assert {f["guarantee"] for b in summary["behaviors"] for f in b["axps"] + b["cxps"]} == {"proved"}
+    command = html.unescape(
+        re.search(r"<code>(conxp fix .*?)<", (tmp_path / "run/report.html").read_text())[1]
+    )
+    assert command in story and "Recommended" in typed(capsys, command)
+    assert right_on_fresh(load_file("fixed.safetensors"))[0] == fresh["after"]
