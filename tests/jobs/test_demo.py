@@ -11,7 +11,7 @@ from conxp.jobs.demo import STARRED, right_on_fresh
 def test_the_demo_finds_its_star_and_its_page_offers_a_fix_that_works(capsys, tmp_path, monkeypatch):
     """Downloads the default CLIP on first use."""
     monkeypatch.chdir(tmp_path)
-    code, printed, story = cli(capsys, "demo", "--json", "--out", "run")
+    code, printed, story = cli(capsys, "demo", "--json", "--out", tmp_path / "run")
     summary = json.loads(printed)
     cause, fresh = summary["causes"][0], summary["fix"]["fresh"]
     assert code == 0 and "star" in cause["words"][0]

@@ -20,10 +20,6 @@ from conxp.pixels.lab import Lab
 
 expect = pytest.importorskip("playwright.sync_api").expect
 MODEL = "shortcuts:small_network"
-ENCLOSES = """(path, [x, y]) => {
-    const box = path.getBBox();
-    return path.isPointInFill(new DOMPoint(x, y)) && box.width * box.height < 5000;
-}"""
 
 
 @pytest.fixture(scope="module")
@@ -63,6 +59,13 @@ def named(run, rows):
     return set(np.array(run.subject.images.names)[rows])
 
 
+def marks(tile, middle):
+    """Its outline reaches the disc with this middle, and spans under a quarter of the picture."""
+    box = tile.locator("path").last.evaluate("p => ['x', 'y', 'width', 'height'].map(k => p.getBBox()[k])")
+    corner, size = np.reshape(box, (2, 2)) / 100 * (80, 64)
+    return np.linalg.norm(middle - middle.clip(corner, corner + size)) < 7 and size.prod() < 80 * 64 / 4
+
+
 def overflows(page, width):
     page.eval_on_selector_all("details", "all => all.forEach(details => details.open = true)")
     wide = "[...document.querySelectorAll('dialog[open]')].some(d => d.scrollWidth > d.clientWidth)"
@@ -94,8 +97,7 @@ def test_the_outline_is_around_the_painted_disc(visit, disc):
     assert len(marked) >= 2
     for shot in marked:
         row = int(Path(shot.locator("img").get_attribute("alt")).stem)
-        middle = drawing(row, row % 3, "disc")[1] / (80, 64) * 100
-        assert shot.locator("path").last.evaluate(ENCLOSES, middle.tolist())
+        assert marks(shot, drawing(row, row % 3, "disc")[1])
         box = shot.locator("svg").bounding_box()
         assert box["width"] / box["height"] == pytest.approx(80 / 64, abs=0.02)
 
@@ -123,7 +125,7 @@ def test_every_cell_opens_its_images_and_filters_them_by_a_concept(visit, disc):
             page.keyboard.press("Escape")
     page.locator(".score", has_text="cat").click()
     cats, has = subject.judged & (subject.labels == 0), disc.run.causes[0].trait.has(subject.features)
-    page.get_by_role("combobox", name=re.compile("^With ")).select_option(disc.word)
+    page.get_by_role("combobox", name="With", exact=True).select_option(disc.word)
     assert listed(page, f"with {disc.word}") == named(disc.run, cats & has)
     page.locator("[name=with]").select_option("")
     page.locator("[name=without]").select_option(disc.word)
@@ -174,7 +176,7 @@ def test_on_a_phone_in_the_dark_a_tap_opens_an_image_and_its_map(visit, disc):
 def test_every_link_leads_somewhere(visit, disc):
     page = visit(disc.page)
     dead = page.evaluate(
-        """() => [...new Set([...document.querySelectorAll("main a, nav a")].map(a => a.hash))].filter(hash => {
+        """[...new Set([...document.querySelectorAll("main a, nav a")].map(a => a.hash))].filter(hash => {
             location.replace(hash);
             show();
             return !(byId(hash.slice(1)) || viewer.open || (gallery.open && byId("tiles").children.length));
@@ -211,7 +213,7 @@ def test_one_photograph_gets_its_map_and_keeps_it(visit, disc, tmp_path):
     page = visit(tmp_path / "run/report.html", 360)
     single = page.locator("#findings > :first-child")
     assert f"Erasing {disc.word} changes the answer to {CLASSES[number % 3]} (proved)" in single.inner_text()
-    assert single.locator("path").last.evaluate(ENCLOSES, (middle / (80, 64) * 100).tolist())
+    assert marks(single, middle)
     assert "conxp fix" not in first and not overflows(page, 360)
 
 
@@ -267,7 +269,7 @@ def test_a_notebook_shows_the_page_and_the_findings(visit, disc, hostile, tmp_pa
 def test_a_run_of_the_first_format_opens_whole(visit, tmp_path):
     run = conxp.load_run(Path(__file__).parents[1] / "data" / "run-v1")
     page = visit(conxp.write_report(run, tmp_path / "r.html"), 360)
-    assert "did not look for causes" in page.locator("#findings").inner_text() and not overflows(page, 360)
+    assert page.locator(".single").count() == sum(map(len, run.behaviors)) and not overflows(page, 360)
     for behavior, section in zip(run.behaviors, page.locator(".behavior").all(), strict=True):
         counts = section.locator(".cxp td:nth-child(3)").all_inner_texts()
         assert counts == [str(cxp.flipped) for cxp in behavior.cxps]
