@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -23,6 +24,9 @@ from conxp.engine.results import EngineName, Kind, Result, Stop
 from conxp.engine.small_sets import cheapest_by_size
 from conxp.engine.tested import MOST_TRIED, SearchingChecks, Verdict
 from conxp.engine.xpenum import xpenum
+
+if TYPE_CHECKING:
+    from conxp.engine.compiled.bulk import Bulk
 
 WIDTH = 192
 """Images in lock-step: enough to fill a batch, while their solvers and caches stay small."""
@@ -77,7 +81,44 @@ class Search(Decider):
             return naive(checks, self.clock, self.block)
         return xpenum(checks, self.clock)
 
+    @property
+    def in_bulk(self) -> bool:
+        """XpEnum's steps can be compiled where one call answers the question, and seeds come in any order."""
+        plan = self.plan
+        return (
+            plan.method != "naive" and plan.seeds == "maximal" and (self.is_monotone or plan.assume_monotone)
+        )
+
+    def _bulks(self, meter: Meter, rows: np.ndarray, earlier: Sequence[Result | None]) -> Iterator[Bulk]:
+        with self.clock.paused():  # imported here, so that other searches do not load Numba
+            from conxp.engine.compiled.bulk import Bulk, images_at_once
+        size = images_at_once(self.oracles)
+        for start in range(0, len(rows), size):
+            yield Bulk(meter, self.plan, rows[start : start + size], earlier[start : start + size])
+
+    def _explain_in_bulk(self, rows: np.ndarray, earlier: Sequence[Result | None]) -> list[Result]:
+        meter, started = Meter(self.oracles, self.clock), time.perf_counter()
+        results: list[Result] = []
+        hard: list[int] = []
+        for bulk in self._bulks(meter, rows, earlier):
+            with self.clock:
+                for _ in bulk.rounds():
+                    pass
+            done, results = len(results), results + bulk.results()
+            hard += [done + place for place in sorted(bulk.hard)]
+            if self.clock.stopped:
+                break
+        results = self._costed(dict(enumerate(results)), rows, earlier, meter, started)
+        if hard:
+            ended = self._explain_in_lockstep(rows[hard], [results[index] for index in hard])
+            for index, result in zip(hard, ended, strict=True):
+                results[index] = result
+        return results
+
     def explain(self, rows: np.ndarray, earlier: Sequence[Result | None]) -> list[Result]:
+        return (self._explain_in_bulk if self.in_bulk else self._explain_in_lockstep)(rows, earlier)
+
+    def _explain_in_lockstep(self, rows: np.ndarray, earlier: Sequence[Result | None]) -> list[Result]:
         width = BLOCK_WIDTH if self.plan.method == "naive" else self.width
         return self._collect(rows, earlier, lambda checks, _: self.enumerator(checks), width, self.plan)
 
@@ -118,7 +159,17 @@ class Search(Decider):
             lockstep.run(meter, ((row, task(index)) for index, row in enumerate(rows.tolist())), width)
         for index, found in running.items():
             results.setdefault(index, found.result(plan, self.clock.stopped, earlier[index], "solver"))
+        return self._costed(results, rows, earlier, meter, started)
 
+    def _costed(
+        self,
+        results: dict[int, Result],
+        rows: np.ndarray,
+        earlier: Sequence[Result | None],
+        meter: Meter,
+        started: float,
+    ) -> list[Result]:
+        """Those that are missing never had their turn."""
         nothing = Result.empty(self.n, self.clock.stopped, "solver")
         calls, batches = meter.calls[rows].tolist(), meter.batches[rows].tolist()
         per_call = (time.perf_counter() - started) / max(sum(calls), 1)
@@ -130,6 +181,12 @@ class Search(Decider):
         ]
 
     def events(self, row: int, earlier: Result | None) -> Iterator[Event]:
+        if self.in_bulk:
+            (bulk,) = self._bulks(Meter(self.oracles, self.clock), np.array([row]), [earlier])
+            yield from bulk.events()
+            (earlier,) = bulk.results()
+            if not bulk.hard:
+                return
         found = Ledger(self.n, earlier)
         told = len(found.log)
         task = self.enumerator(self.checks(row, found))

@@ -30,27 +30,38 @@ def shrink(
     `indispensable(whole, members)` then says in one batch which the set cannot lose.
     """
     prefixes = list(accumulate(members, or_, initial=0))
-    needed, end, streak = 0, len(members), 0
-    growth, step = (2, step) if step else (1, 1)
+    needed, end, streak, fails = 0, len(members), 0, -1
+    deleting = not step
     while end:
-        if indispensable and streak >= STREAK and end >= WORTH_A_BATCH:
+        if indispensable and fails < 0 and streak >= STREAK and end >= WORTH_A_BATCH:
             needed |= yield from indispensable(needed | prefixes[end], members[:end])
             members = [member for member in members[:end] if not member & needed]
             prefixes, end, streak = list(accumulate(members, or_, initial=0)), len(members), 0
             continue
-        low = max(end - step, 0)
-        if (yield from holds(needed | prefixes[low])):
-            end, step, streak = low, growth * step, 0
-            continue
-        while end - low > 1:
-            middle = (low + end) // 2
-            if (yield from holds(needed | prefixes[middle])):
-                end = middle
-            else:
-                low = middle
-        needed |= members[low]
-        end, step, streak = low, 1, streak + 1
+        step = 1 if deleting else step
+        held = yield from holds(needed | prefixes[cut(fails, end, step)])
+        streak = 0 if held and step else streak
+        fails, end, step = narrowed(fails, end, step, held)
+        if end and end - fails == 1:
+            needed |= members[fails]
+            fails, end, step, streak = -1, fails, 1, streak + 1
     return needed
+
+
+def cut(fails: int, holds: int, step: int) -> int:
+    """The next length of prefix to try, between one that fails and one that holds.
+
+    A positive step comes down from the latter, a negative one goes up from the former, and 0 bisects.
+    """
+    if step == 0:
+        return (fails + holds) // 2
+    return max(holds - step, fails + 1) if step > 0 else min(fails - step, holds - 1)
+
+
+def narrowed(fails: int, holds: int, step: int, held: bool) -> tuple[int, int, int]:
+    """The same three after that try. The step doubles until it overshoots."""
+    tried = cut(fails, holds, step)
+    return (fails, tried, 2 * max(step, 0)) if held else (tried, holds, 2 * min(step, 0))
 
 
 def shrink_block(kind: Kind, members: np.ndarray) -> Task[np.ndarray]:

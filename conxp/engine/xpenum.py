@@ -15,6 +15,7 @@ from conxp.engine.seeds.minimal import MinimalSeeds
 # No oracle can say that one kind has run out before the other has too. So once the limit is reached, the
 # search for the kind that lags ends after this many misses in a row.
 PATIENCE = {"maximal": 64, "minimal": 1000, "minimum": 1000, "paper": 0}
+NO_LIMIT = 1 << 60
 
 
 class Map:
@@ -54,12 +55,10 @@ def xpenum(checks: Checks, clock: Clock) -> Task[Stop | None]:
     if not (yield from checks.prepare()):
         return None
     unexplored, misses = Map(found, plan, clock), 0
-    paper = plan.seeds == "paper"
+    paper, (aim, limit, quota) = plan.seeds == "paper", goal_of(plan)
     while True:
         yield from checks.settle()
-        wanted: Kind = "axp" if len(found.axps) <= len(found.cxps) or paper else "cxp"
-        if plan.aim != "both":
-            wanted = plan.aim
+        wanted: Kind = "axp" if wants_axp(aim, len(found.axps), len(found.cxps)) else "cxp"
         # A maximal seed for one kind is a minimal candidate for the other.
         candidate = OTHER[wanted] if plan.seeds == "maximal" else wanted
         if plan.seeds == "maximal" and not found.log:
@@ -67,7 +66,7 @@ def xpenum(checks: Checks, clock: Clock) -> Task[Stop | None]:
         seed = unexplored.get(candidate)
         if seed is None:
             return None
-        if _has_enough(found, plan, misses):
+        if has_enough(limit, quota, PATIENCE[plan.seeds], len(found.axps), len(found.cxps), misses):
             return "limit"
         before = len(found.of(wanted))
         flip = yield from checks.flip_within(checks.everything ^ seed)
@@ -78,10 +77,17 @@ def xpenum(checks: Checks, clock: Clock) -> Task[Stop | None]:
         misses = 0 if len(found.of(wanted)) > before else misses + 1
 
 
-def _has_enough(found: Ledger, plan: Plan, misses: int) -> bool:
-    axps, cxps = len(found.axps), len(found.cxps)
-    if plan.limit is None or axps + cxps < plan.limit:
-        return False
-    quota, patience = plan.axp_quota(plan.limit), PATIENCE[plan.seeds]
-    filled = axps >= quota and cxps >= plan.limit - quota
-    return filled or misses >= patience or axps + cxps >= 4 * (plan.limit + patience)
+def goal_of(plan: Plan) -> tuple[int, int, int]:
+    """The aim (1 for AXps, -1 for CXps), the limit and the AXps' quota, as compiled code takes them."""
+    limit = int(min(NO_LIMIT if plan.limit is None else plan.limit, NO_LIMIT))
+    aim = {"axp": 1, "cxp": -1, "both": int(plan.seeds == "paper")}[plan.aim]
+    return aim, limit, plan.axp_quota(limit)
+
+
+def wants_axp(aim: int, axps: int, cxps: int) -> bool:
+    return aim > 0 or (aim == 0 and axps <= cxps)
+
+
+def has_enough(limit: int, axp_quota: int, patience: int, axps: int, cxps: int, misses: int) -> bool:
+    filled = axps >= axp_quota and cxps >= limit - axp_quota
+    return axps + cxps >= limit and (filled or misses >= patience or axps + cxps >= 4 * (limit + patience))

@@ -153,12 +153,12 @@ class HeadOracles(Oracles):
         return self._batched(len(rows), lambda part: self._erased_logits(rows[part], masks[part]))
 
     def margins(self, rows: np.ndarray, masks: np.ndarray) -> np.ndarray:
-        return self._batched(len(rows), lambda part: self._erased_margins(rows[part], masks[part]))
+        return self._batched(
+            len(rows), lambda part: self._margins(self._erased_logits(rows[part], masks[part]), rows[part])
+        )
 
     def kept(self, rows: np.ndarray, masks: np.ndarray) -> np.ndarray:
-        return self._batched(
-            len(rows), lambda part: self._erased_margins(rows[part], masks[part]).amin(1) > 0
-        )
+        return self._batched(len(rows), lambda part: self._leads(rows[part], masks[part]))
 
     def kept_grid(self, rows: np.ndarray, masks: np.ndarray) -> np.ndarray:
         if not self.on_logits or not len(rows):
@@ -180,11 +180,12 @@ class HeadOracles(Oracles):
         return self._batched(len(masks), batch, cost=max(1, len(rows) // 4)).T
 
     def _tensor(self, array: np.ndarray) -> Tensor:
-        return torch.as_tensor(np.require(array, requirements=["C", "W"]), device=self.device)
+        usable = array.flags.c_contiguous and array.flags.writeable
+        return torch.from_numpy(array if usable else array.copy()).to(self.device)
 
     def _logits(self, embeddings: Tensor) -> Tensor:
         logits = self.forward(embeddings)
-        if logits.isnan().any() or logits.isposinf().any():
+        if len(logits) and not float(logits.max()) < np.inf:  # NaN is the greatest
             raise ConxpError(
                 "The head returned NaN or infinite logits, so there is no prediction to explain."
             )
@@ -210,18 +211,30 @@ class HeadOracles(Oracles):
             from conxp.oracles import sparse
 
             # NumPy's memory, since glibc often cannot reuse torch's aligned blocks.
-            edited = torch.from_numpy(np.empty((len(rows), self.start.shape[1])))
-            start, bare, amounts, targets = self._sparse_terms
-            sparse.edited(start, bare, amounts, targets, chosen.numpy(), kept.numpy(), edited.numpy())
+            room = np.empty(len(rows) * self.start.shape[1] + 8)
+            first = -room.ctypes.data // 8 % 8  # on a cache line, the sums take a third less time
+            out = room[first : first - 8].reshape(len(rows), self.start.shape[1])
+            sparse.edited(*self._sparse_terms, chosen.numpy(), kept.numpy(), out)
+            edited = torch.from_numpy(out)
         return edited if self.on_logits else self._logits(edited)
 
-    def _erased_margins(self, rows: np.ndarray, masks: np.ndarray) -> Tensor:
-        return self._margins(self._erased_logits(rows, masks), rows)
+    def _leads(self, rows: np.ndarray, masks: np.ndarray) -> Tensor:
+        """Whether all margins are positive, without forming them."""
+        lead, rivals, _ = self._sides(self._erased_logits(rows, masks), rows)
+        return lead[:, 0] > rivals.amax(1)
 
     def _margins(self, logits: Tensor, rows: np.ndarray) -> Tensor:
-        own, rounding = self._tensor(self.predictions[rows, None]), self.rounding[self._tensor(rows)]
-        lead = logits.gather(1, own) - rounding.gather(1, own)
-        return (lead - logits).sub_(rounding).nan_to_num_(0, FAR, -FAR).scatter_(1, own, FAR)
+        lead, rivals, own = self._sides(logits, rows)
+        return torch.sub(lead, rivals, out=rivals).nan_to_num_(0, FAR, -FAR).scatter_(1, own, FAR)
+
+    def _sides(self, logits: Tensor, rows: np.ndarray) -> tuple[Tensor, Tensor, Tensor]:
+        """The least that the prediction's logit may be, the most that each rival's may, and its class."""
+        own, rivals = (
+            self._tensor(self.predictions[rows, None]),
+            self.rounding.index_select(0, self._tensor(rows)),
+        )
+        lead = logits.gather(1, own).sub_(rivals.gather(1, own))
+        return lead, rivals.add_(logits).scatter_(1, own, -torch.inf), own
 
     def _batched(self, count: int, compute: Callable[[slice], Tensor], cost: int = 1) -> np.ndarray:
         """Running out of GPU memory halves the batch, now and for later calls."""

@@ -14,8 +14,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from conxp.engine.compiled.jit import compiled
 from conxp.errors import ConxpError
-from conxp.oracles.compiled import compiled
 from conxp.oracles.devices import over_rows
 
 TOLERANCE = 1e-12  # on the gain, for concepts of unit length

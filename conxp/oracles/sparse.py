@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from conxp.oracles.compiled import compiled
+from conxp.engine.compiled.jit import compiled
 
 
 @compiled(nogil=True, fastmath={"contract"})

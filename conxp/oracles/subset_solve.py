@@ -12,7 +12,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from conxp.oracles.compiled import compiled
+from conxp.engine.compiled.jit import compiled
 from conxp.oracles.devices import over_rows
 
 LANES = 32

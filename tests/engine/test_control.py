@@ -54,7 +54,7 @@ def test_ctrl_c_keeps_what_was_found():
 
     def impatient(masks):
         calls.append(len(masks))
-        if len(calls) == 400:
+        if sum(calls[:-1]) < 400 <= sum(calls):
             raise KeyboardInterrupt
         return majority(masks)
 

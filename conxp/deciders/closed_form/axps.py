@@ -8,7 +8,7 @@ import numpy as np
 
 from conxp.deciders.closed_form.covers import add_greedy_covers, add_neighbours
 from conxp.deciders.closed_form.harm import Harm, Ranking
-from conxp.deciders.closed_form.rows import admit, copy_row, halted, kernel, leaf, new_index, toggle
+from conxp.engine.compiled.rows import admit, copy_row, halted, kernel, leaf, new_index, toggle
 
 UNBOUNDED = 1 << 62
 

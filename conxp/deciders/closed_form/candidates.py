@@ -5,7 +5,8 @@ from typing import NamedTuple
 import numpy as np
 
 from conxp.deciders.closed_form.harm import Harm, harm_of, prune_cover
-from conxp.deciders.closed_form.rows import (
+from conxp.engine import masks
+from conxp.engine.compiled.rows import (
     admit,
     copy_row,
     halted,
@@ -15,7 +16,6 @@ from conxp.deciders.closed_form.rows import (
     toggle,
     write_sorted,
 )
-from conxp.engine import masks
 from conxp.engine.oracle import Linear
 from conxp.engine.plan import Clock
 

@@ -3,7 +3,7 @@
 import numpy as np
 
 from conxp.deciders.closed_form.harm import Harm, Ranking, prune_cover
-from conxp.deciders.closed_form.rows import admit, copy_row, halted, has, kernel, leaf, toggle
+from conxp.engine.compiled.rows import admit, copy_row, halted, has, kernel, leaf, toggle
 
 
 @leaf

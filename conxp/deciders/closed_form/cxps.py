@@ -3,7 +3,7 @@
 import numpy as np
 
 from conxp.deciders.closed_form.harm import Harm, Ranking
-from conxp.deciders.closed_form.rows import copy_row, halted, kernel, leaf, toggle
+from conxp.engine.compiled.rows import copy_row, halted, kernel, leaf, toggle
 
 
 @kernel

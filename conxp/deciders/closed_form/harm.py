@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from conxp.deciders.closed_form.rows import kernel, leaf, toggle
+from conxp.engine.compiled.rows import kernel, leaf, toggle
 from conxp.engine.oracle import Linear
 
 

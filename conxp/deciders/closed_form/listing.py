@@ -5,7 +5,7 @@ import numpy as np
 from conxp.deciders.closed_form.axps import by_size, list_axps
 from conxp.deciders.closed_form.cxps import list_cxps
 from conxp.deciders.closed_form.harm import harm_of, rank
-from conxp.deciders.closed_form.rows import halted, kernel, leaf, new_index, size_of, write_sorted
+from conxp.engine.compiled.rows import halted, kernel, leaf, new_index, size_of, write_sorted
 from conxp.engine.oracle import Linear
 from conxp.engine.plan import share
 

@@ -4,22 +4,24 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from numba import extending, types
+from numba import extending, njit, types
 
-from conxp.oracles.compiled import compiled
+from conxp.engine.compiled.jit import compiled
 
 OPTIONS: dict[str, Any] = {"nogil": True, "error_model": "numpy"}
-kernel = compiled(**OPTIONS)
-# For functions that allocate nothing: counting references to their arrays would cost more than their work.
-leaf = compiled(**OPTIONS, _nrt=False)
+kernel = compiled(**OPTIONS, no_cfunc_wrapper=True)
+# For what allocates nothing, where counting references would cost more than the work. Only kernels may call
+# a leaf: it has no entry from Python, which would be much of the compiling, and is cached with them.
+LEAF: dict[str, Any] = OPTIONS | {"no_cpython_wrapper": True, "no_cfunc_wrapper": True, "_nrt": False}
+leaf: Callable[[Callable[..., Any]], Any] = njit(**LEAF)
 intrinsic: Callable[[Callable[..., Any]], Any] = extending.intrinsic
 
-ONE = np.uint64(1)
+NONE, ONE = np.uint64(0), np.uint64(1)
 MIXER = np.uint64(0x9E3779B97F4A7C15)
 
 
 @intrinsic
-def _count_bits(_: Any, word: Any) -> Any:
+def count_bits(_: Any, word: Any) -> Any:
     return types.int64(types.uint64), lambda context, builder, signature, args: builder.ctpop(args[0])
 
 
@@ -32,6 +34,12 @@ def halted(_: Any, flag: Any) -> Any:
         return builder.load_atomic(array.data, "monotonic", 1)
 
     return types.uint8(flag), generate
+
+
+@leaf
+def first_bits(count: int, word: int) -> np.uint64:
+    """This word of the set of all numbers below `count`."""
+    return ~NONE >> np.uint64(max(64 * word + 64 - count, 0)) if count else NONE
 
 
 @leaf
@@ -54,7 +62,7 @@ def copy_row(source: np.ndarray, row: int, target: np.ndarray, to: int) -> None:
 def size_of(rows: np.ndarray, row: int) -> int:
     size = 0
     for word in range(rows.shape[1]):
-        size += _count_bits(rows[row, word])
+        size += count_bits(rows[row, word])
     return size
 
 
@@ -79,6 +87,12 @@ def new_index(capacity: int) -> np.ndarray:
 @leaf
 def admit(rows: np.ndarray, count: int, index: np.ndarray) -> int:
     """The new count: `rows[count]` joins the rows before it, unless it is among them."""
+    return count + (first_copy(rows, count, index) == count)
+
+
+@leaf
+def first_copy(rows: np.ndarray, count: int, index: np.ndarray) -> int:
+    """The earlier row that equals `rows[count]`. If there is none, it is itself, and joins the index."""
     code = np.uint64(0)
     for word in range(rows.shape[1]):
         code = (code ^ rows[count, word]) * MIXER
@@ -86,10 +100,10 @@ def admit(rows: np.ndarray, count: int, index: np.ndarray) -> int:
     slot = np.int64(code * MIXER >> np.uint64(33)) & len(index) - 1
     while index[slot]:
         if compare(rows, index[slot] - 1, count) == 0:
-            return count
+            return index[slot] - 1
         slot = slot + 1 & len(index) - 1
     index[slot] = count + 1
-    return count + 1
+    return count
 
 
 @kernel
