@@ -37,3 +37,24 @@ def reference(data):
     module = sys.modules["reference"] = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(module)
     return module
+
+
+@pytest.fixture(scope="session")
+def problem(request):
+    """By name: one that is made here, or a real one from the evaluation data."""
+    from problems import MADE, made_problem, read_problem
+
+    if request.param in MADE:
+        return made_problem(MADE[request.param])
+    return read_problem(request.getfixturevalue("data") / "problems" / f"{request.param}.npz")
+
+
+@pytest.fixture(scope="session", params=["made", "published"])
+def formulas(request):
+    """Unsatisfiable formulas, each with all its AXps and all its CXps."""
+    from problems import formulas_in, unsatisfiable_formulas
+
+    made = request.param == "made"
+    found = list(unsatisfiable_formulas() if made else formulas_in(request.getfixturevalue("data") / "mus"))
+    assert found
+    return found

@@ -15,20 +15,20 @@ def every_mask(n):
     return np.array([row[::-1] for row in product([False, True], repeat=n)], bool).reshape(1 << n, n)
 
 
+def minimal_sets(holds):
+    """Of the rows of `every_mask` for which something monotone holds, the minimal ones, as tuples."""
+    concepts = range(len(holds).bit_length() - 1)
+    return {
+        tuple(j for j in concepts if m >> j & 1)
+        for m in np.flatnonzero(holds)
+        if not any(m >> j & 1 and holds[m ^ 1 << j] for j in concepts)
+    }
+
+
 def brute_force(oracle):
     """All AXps and all CXps, as sets of tuples."""
-    n = oracle.n
-    masks = every_mask(n)
-    flips = np.flatnonzero(~oracle(~masks))
-    sets = np.arange(1 << n)[:, None]
-
-    def minimal(holds):
-        found = [
-            m for m in np.flatnonzero(holds) if not any(m >> j & 1 and holds[m ^ 1 << j] for j in range(n))
-        ]
-        return {tuple(np.flatnonzero(masks[m]).tolist()) for m in found}
-
-    return minimal((sets & flips != 0).all(1)), minimal((sets & flips == flips).any(1))
+    flips, sets = np.flatnonzero(~oracle(~every_mask(oracle.n))), np.arange(1 << oracle.n)[:, None]
+    return minimal_sets((sets & flips != 0).all(1)), minimal_sets((sets & flips == flips).any(1))
 
 
 def listed(result):

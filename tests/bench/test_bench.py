@@ -16,7 +16,9 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 import torch
+from problems import OrthoRule
 from pysat.examples.genhard import PHP
+from pysat.formula import CNF
 
 import conxp
 from conxp.bench import baselines, harness, log, trial
@@ -279,24 +281,24 @@ def test_an_own_file_imports_its_neighbours(formula, tmp_path, monkeypatch):
     assert rows_of(formula, contenders=[], own=[f"{tmp_path}/mine.py:one"])["one"].valid_share == 1
 
 
-def test_formulas_with_known_answers(data):
-    for path in sorted((data / "mus").glob("*.cnf")):
-        oracle, known = read_dimacs(path)[0], set()
-        for letter, *numbers in map(str.split, path.with_suffix(".cnf.out").read_text().splitlines()):
-            clauses = frozenset(int(number) - 1 for number in numbers)
-            known.add(("axp", clauses) if letter == "U" else ("cxp", frozenset(range(oracle.n)) - clauses))
-        if len(known) < 1500:
-            for enumerator in baselines.algorithm_4, baselines.hitman:
-                assert {(kind, frozenset(c)) for kind, c in enumerator(oracle, Budget(10**6, HOURS))} == known
+def test_formulas_with_known_answers(formulas, tmp_path):
+    for clauses, axps, cxps in formulas:
+        CNF(from_clauses=clauses).to_file(str(path := tmp_path / "formula.cnf"))
+        known = {("axp", found) for found in axps} | {("cxp", found) for found in cxps}
+        for enumerator in (baselines.algorithm_4, baselines.hitman) * (len(known) < 1500):
+            claims = enumerator(read_dimacs(path)[0], Budget(10**6, HOURS))
+            assert {(kind, tuple(sorted(concepts))) for kind, concepts in claims} == known
 
 
-def test_the_judge_agrees_with_the_reference(data, reference):
-    source = f"{data}/problems/cifar10-clip.npz:label=ship"
-    problem, oracles = reference.Problem.load("cifar10-clip"), load_workload(source, 2).oracles
+@pytest.mark.parametrize("problem", ["made-150", "cifar10-clip"], indirect=True)
+def test_the_judge_agrees_with_the_plain_rule(problem, tmp_path):
+    np.savez(tmp_path / "problem.npz", **problem._asdict())
+    source = f"{tmp_path}/problem.npz:label=8"
+    oracles = load_workload(source, 2).oracles
     valid = 0
     for x, oracle in zip(oracles.embeddings.numpy(), oracles, strict=True):
-        assert (problem.behavior(8, 8) == x).all(1).any()
-        truth, claims = reference.OrthoTruth(problem, x), baselines.algorithm_1(oracle, Budget(20, HOURS))
+        assert (problem.classified_correctly(8) == x).all(1).any()
+        truth, claims = OrthoRule(problem, x), baselines.algorithm_1(oracle, Budget(20, HOURS))
         for _, (kind, concepts) in zip(range(20), claims, strict=False):
             valid += truth.is_axp(concepts) if kind == "axp" else truth.is_cxp(concepts)
     row = rows_of(source, images=2, limit=20, contenders=["pseudocode-naive"], shortcut=True)

@@ -1,4 +1,4 @@
-"""The audit and the verifier, against brute force and the independent checker."""
+"""The audit and the verifier, against brute force and a plain rule."""
 
 import subprocess
 import sys
@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from problems import MADE, REAL, OrthoRule
 from truth import (
     any_oracles,
     brute_force,
@@ -137,15 +138,14 @@ def test_diagnosis(oracle, kind, seed):
         assert found.precision.estimate == oracle(everything[everything[:, members].all(1)]).mean()
 
 
-@pytest.mark.parametrize("name", ["cifar10-clip", "eurosat-clip", "cifar10-resnet18", "eurosat-resnet18"])
-def test_the_audit_agrees_with_the_independent_checker(reference, name):
-    problem = reference.Problem.load(name)
-    embeddings, head, inverse = problem.behavior(1, 1)[:4], problem.head(), np.linalg.pinv(problem.concepts)
-    oracles = conxp.head_oracles(embeddings, problem.concepts, head)
+@pytest.mark.parametrize("problem", [*MADE, *REAL], indirect=True)
+def test_the_audit_agrees_with_the_plain_rule(problem):
+    embeddings, inverse = problem.classified_correctly(1)[:4], np.linalg.pinv(problem.concepts)
+    oracles = conxp.head_oracles(embeddings, problem.concepts, problem.head())
     results = conxp.explain_all(oracles, limit=24, assume_monotone=True, strategy="paper")
     report, refuted = conxp.audit(oracles, results), 0
     for row, (x, result) in enumerate(zip(embeddings, results, strict=True)):
-        truth = reference.OrthoTruth(problem, x)
+        truth = OrthoRule(problem, x)
         for kind, holds in ("axp", truth.is_axp), ("cxp", truth.is_cxp):
             for claim, verdict in zip(result.of(kind), report.verdicts[kind][row], strict=True):
                 assert verdict == (PROVED if holds(claim.concepts) else REFUTED)

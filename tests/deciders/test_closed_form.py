@@ -3,14 +3,13 @@ import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from problems import MADE, REAL, OrthoRule, made_problem
 from truth import brute_force, every_mask, linear_families, linear_head, listed
 
 import conxp
 from conxp.deciders.closed_form.decider import ClosedForm
 from conxp.engine import masks
 from conxp.engine.results import PROVED
-
-PROBLEMS = ["cifar10-clip", "eurosat-clip", "cifar10-resnet18", "eurosat-resnet18"]
 
 
 def random_family(n, classes, images=1, seed=0, lead=0.0):
@@ -75,13 +74,22 @@ def test_results_are_distinct_in_a_fixed_order_and_grow_with_the_limit(n):
             assert masks.distinct_in_order(found.bits).tolist() == list(range(len(found)))
 
 
-@pytest.mark.parametrize("name", PROBLEMS)
-def test_real_problems_pass_the_independent_checker(reference, name):
-    problem = reference.Problem.load(name)
+def test_the_plain_rule_equals_brute_force():
+    problem, sets = made_problem(8, 12, 3, 10), [np.flatnonzero(mask).tolist() for mask in every_mask(8)]
+    oracles = conxp.head_oracles(problem.embeddings, problem.concepts, problem.head())
+    for x, oracle in zip(problem.embeddings, oracles, strict=True):
+        rule = OrthoRule(problem, x)
+        accepted = tuple({tuple(s) for s in sets if holds(s)} for holds in (rule.is_axp, rule.is_cxp))
+        assert accepted == brute_force(oracle)
+
+
+@pytest.mark.parametrize("problem", [*MADE, *REAL], indirect=True)
+def test_large_problems_pass_the_plain_rule(problem):
     embeddings = problem.embeddings[:: len(problem.embeddings) // 12]
     results = conxp.explain_all(conxp.head_oracles(embeddings, problem.concepts, problem.head()))
+    assert any(result.count == 250 for result in results)
     for x, result in zip(embeddings, results, strict=True):
-        truth = reference.OrthoTruth(problem, x)
+        truth = OrthoRule(problem, x)
         assert result.complete or result.count == 250
         assert all(truth.is_axp(e.concepts) for e in result.axps[::6])
         assert all(truth.is_cxp(e.concepts) for e in result.cxps)

@@ -186,27 +186,17 @@ def test_empty_constant_and_single_concept_oracles(answers, expected, options):
 
 
 @pytest.mark.parametrize("strategy", STRATEGIES)
-def test_unsatisfiable_formulas_give_their_known_answers(data, strategy):
-    paths = sorted((data / "mus").glob("*.cnf"))
-    assert paths
-    for path in paths:
-        formula = CNF(from_file=str(path))
-        n, switches = len(formula.clauses), formula.nv + 1 + np.arange(len(formula.clauses))
-        solver = Solver(
-            bootstrap_with=[[*c, -int(s)] for c, s in zip(formula.clauses, switches, strict=True)]
-        )
+def test_unsatisfiable_formulas_give_their_known_answers(formulas, strategy):
+    for clauses, axps, cxps in formulas:
+        switches = CNF(from_clauses=clauses).nv + 1 + np.arange(len(clauses))
+        solver = Solver(bootstrap_with=[[*c, -int(s)] for c, s in zip(clauses, switches, strict=True)])
 
         def unsatisfiable(kept, solver=solver, switches=switches):
             return [not solver.solve(switches[row].tolist()) for row in kept]
 
-        lines = [line.split() for line in path.with_suffix(".cnf.out").read_text().splitlines()]
-        known = {tag: [{int(c) - 1 for c in line[1:]} for line in lines if line[0] == tag] for tag in "US"}
-        expected = (
-            {tuple(sorted(s)) for s in known["U"]},
-            {tuple(sorted({*range(n)} - s)) for s in known["S"]},
-        )
-        oracle = conxp.FunctionOracle(unsatisfiable, n)
-        assert listed(conxp.explain(oracle, limit=None, strategy=strategy, assume_monotone=True)) == expected
+        oracle = conxp.FunctionOracle(unsatisfiable, len(clauses))
+        result = conxp.explain(oracle, limit=None, strategy=strategy, assume_monotone=True)
+        assert listed(result) == (axps, cxps)
 
 
 @pytest.mark.parametrize("strategy", ["maximal", "minimal"])

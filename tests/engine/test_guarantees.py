@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from problems import OrthoRule
 from truth import brute_force, listed, relu_head
 
 import conxp
@@ -29,14 +30,14 @@ def replay(events):
 
 
 @pytest.mark.parametrize("n", [32, 150])
-def test_a_hidden_linear_head(reference, n):
-    whole = reference.Problem.load("cifar10-clip")
-    problem = reference.Problem(whole.embeddings, whole.concepts[:n], whole.weight, whole.bias, whole.labels)
+@pytest.mark.parametrize("problem", ["made-150", "cifar10-clip"], indirect=True)
+def test_a_hidden_linear_head(problem, n):
+    problem = problem._replace(concepts=problem.concepts[:n])
     head, embeddings = problem.head(), problem.embeddings[::400][:6]
     results = conxp.explain_all(conxp.head_oracles(embeddings, problem.concepts, lambda x: head(x)), limit=24)
     assert any(e.guarantee == "tested" for result in results for e in result.axps)
     for x, result in zip(embeddings, results, strict=True):
-        truth = reference.OrthoTruth(problem, x)
+        truth = OrthoRule(problem, x)
         assert all(truth.is_axp(e.concepts) for e in result.axps)
         assert all(truth.is_cxp(e.concepts) for e in result.cxps if e.guarantee == "proved")
         assert all(e.guarantee == "proved" for e in result.cxps if len(e) <= 10)

@@ -523,6 +523,13 @@ def test_of_two_similar_words_the_later_goes():
     assert 0 < sum(expected) < 1500
 
 
+def test_a_lexicon_in_core_wordnets_form_gives_each_senses_word(tmp_path):
+    senses = "n [fire_engine%1:06:00::] [fire engine] truck", "v [gallop%2:38:00::] [gallop]"
+    (tmp_path / "core.txt").write_text("\n".join(senses))
+    assert read_lexicon(tmp_path / "core.txt") == {"fire engine", "gallop"}
+    assert read_lexicon(tmp_path / "core.txt", verbs=False) == {"fire engine"}
+
+
 def test_core_wordnet_is_read_as_published(data):
     words = read_lexicon(data / "words" / "core-wordnet.txt")
     assert {"able", "dog"} <= words and "the" not in words and len(words) > 3000

@@ -4,7 +4,6 @@ import os
 import subprocess
 import sys
 
-import numpy as np
 import pytest
 import torch
 from hypothesis import given
@@ -31,13 +30,14 @@ def correlated(rows, d, seed=0):
     return normal(rows, d, seed=seed) @ normal(d, d, seed=99) + 3
 
 
-@pytest.fixture(scope="module", params=["cifar10-clip", "eurosat-resnet18"])
-def problem(request, data):
-    file = np.load(data / "problems" / f"{request.param}.npz")
-    embeddings, concepts = (
-        torch.tensor(file[key], dtype=torch.float64) for key in ("embeddings", "concepts")
-    )
-    return embeddings[:: len(embeddings) // 500][:500], concepts
+on_large_problems = pytest.mark.parametrize(
+    "problem", ["made-150", "cifar10-clip", "eurosat-resnet18"], indirect=True
+)
+
+
+def sample_of(problem):
+    embeddings = problem.embeddings[:: len(problem.embeddings) // 500][:500]
+    return torch.tensor(embeddings), torch.tensor(problem.concepts)
 
 
 def assert_optimal(concepts, points, weights, penalty):
@@ -53,8 +53,9 @@ def refitted(train, labels, embedding):
     return LeaceEraser.fit(train, labels, svd_tol=1e-10)(embedding)
 
 
+@on_large_problems
 def test_splice_agrees_with_scikit_learn(problem):
-    embeddings, concepts = problem
+    embeddings, concepts = sample_of(problem)
     embeddings = embeddings[::25]
     model = Lasso(0.01 / (2 * 512), positive=True, fit_intercept=False, tol=1e-12, max_iter=100_000)
     expected = torch.tensor(model.fit(concepts.T, unit(embeddings).T).coef_) * embeddings.norm(dim=1)[:, None]
@@ -94,8 +95,9 @@ def test_splice_gives_each_image_the_same_weights_in_any_batch():
 
 
 @pytest.mark.parametrize("share", [0.02, 0.5, 0.97, 1])
+@on_large_problems
 def test_leace_agrees_with_concept_erasure(problem, share):
-    train, concepts = problem
+    train, concepts = sample_of(problem)
     erased = normal(len(concepts)).argsort() < share * len(concepts)
     embeddings = train[:20] + train[20:40]
     ours = Leace(concepts, train).erase(embeddings, ~erased.expand(20, -1))
