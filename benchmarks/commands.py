@@ -13,7 +13,7 @@ from pathlib import Path
 from statistics import median
 
 COPIES, REPEATS = 5, 3
-VARIANTS = ("--method naive", "--method xpsatenum", "--size 300", "--paper")
+VARIANTS = ("--method naive", "--method xpsatenum", "--eraser ortho --size 300", "--paper")
 
 
 def call(*arguments):
@@ -46,13 +46,13 @@ def main(images, name, folder):
     measure(f"The same on {COPIES} copies of each image", *more)
     for options in VARIANTS:
         measure(f"`explain {options}`", "explain", images, *one, *options.split())
-    for eraser in "ortho", "splice", "leace":
+    for eraser in "presence", "ortho", "splice", "leace":
         run = folder / eraser
         saving = "--eraser", eraser, "--out", run, "--overwrite"
         measure(f"`explain`, {eraser}", "explain", images, *one, *saving)
         measure(f"`analyze --out`, {eraser}", "analyze", run, "--out", folder / "tables")
         measure(f"`report`, {eraser}", "report", run)
-    run = folder / "ortho"
+    run = folder / "presence"
     measure("`explain --from`, one image", "explain", image, "--from", run)
     measure("`query smallest`", "query", run, f"{name}/{image.name}", "smallest")
     measure("`audit`", "audit", run)

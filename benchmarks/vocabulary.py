@@ -1,4 +1,4 @@
-"""How much of each behaviour the default words explain and how briefly, beside random words.
+"""How much of each behaviour the words selected for Ortho explain and how briefly, beside random words.
 
 python benchmarks/vocabulary.py IMAGES [IMAGES ...]
 """
@@ -24,7 +24,7 @@ def main():
     parser.add_argument("--draws", type=int, default=3, help="random orderings, of which the median is shown")
     arguments = parser.parse_args()
     for images in arguments.images:
-        run = conxp.explain_model(None, images)
+        run = conxp.explain_model(None, images, eraser="ortho")
         right, judged = run.subject.accuracy
         print(f"\n{images}: accuracy {right / judged:.1%}\n")
         print(
