@@ -5,7 +5,6 @@ import re
 import shlex
 from dataclasses import replace
 from pathlib import Path
-from types import SimpleNamespace
 from urllib.parse import unquote, urlsplit
 
 import numpy as np
@@ -23,7 +22,7 @@ from conxp.models import clip
 from conxp.models.heads import linear_head
 
 ROOT = Path(__file__).parent.parent
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").rglob("*.md"))]
 COMMANDS = typer.main.get_command(app).commands
 CLASSES = ["automobile", "cat", "dog", "horse", "truck"]
 MISTAKEN = {"truck": "automobile", "horse": "cat", "dog": "cat"}
@@ -59,9 +58,10 @@ def home(tmp_path_factory):
         patch.chdir(folder)
         save_images_with_mistakes(folder / "cifar10")
         (folder / "images").symlink_to("cifar10")
-        for name, eraser, words in ("run", "ortho", pool_words()[100::20]), ("leace", "leace", WORDS):
-            options = {"concepts": ["flatbed", *words], "limit": 10, "report": False}
-            conxp.explain_model(None, "cifar10", eraser=eraser, out=name, **options)
+        words = ["flatbed", *pool_words()[100::20]]
+        conxp.explain_model(
+            None, "cifar10", concepts=words, eraser="ortho", limit=10, out="run", report=False
+        )
         yield folder
 
 
@@ -69,7 +69,7 @@ def save_images_with_mistakes(folder):
     """Each is filed under the toy's answer or, for every other one, under a class that is mistaken for it."""
     pictures = [picture(seed) for seed in range(300)]
     answers = conxp.explain_model(
-        None, pictures, classes=CLASSES, concepts=WORDS, limit=1
+        None, pictures, classes=CLASSES, concepts=WORDS, eraser="ortho", behaviors={}
     ).subject.predictions
     for number, (image, answer) in enumerate(zip(pictures, answers, strict=True)):
         label = MISTAKEN.get(CLASSES[answer], CLASSES[answer]) if number % 2 else CLASSES[answer]
@@ -85,13 +85,10 @@ def users_objects(page):
     torch.manual_seed(0)
     given = {"__name__": "__main__", "conxp": conxp, "client": None, "picture": picture(0)}
     given["run"] = conxp.load_run("run")
-    given["yours"] = SimpleNamespace(erase=lambda embeddings, masks: embeddings * masks[:, :1])
     given["my_editor"] = lambda picture, prompt: picture.rotate(180)
     given |= {"embeddings": torch.randn(6, 20), "concepts": torch.randn(20, 20), "head": nn.Linear(20, 5)}
     given["oracles"] = conxp.head_oracles(given["embeddings"], given["concepts"], given["head"])
-    if page.name == "guarantees.md":
-        given["results"] = conxp.explain_all(given["oracles"], limit=10, assume_monotone=True)
-    if page.name in ("models.md", "own-model.md"):
+    if page.name == "own-model.md":
         prepare = transforms.Compose([transforms.Resize((4, 4)), transforms.ToTensor()])
         dataset = datasets.ImageFolder("images", prepare)
         model = nn.Sequential(nn.Flatten(), nn.Linear(48, 64), nn.Linear(64, 5))
@@ -142,6 +139,14 @@ def test_commands_in_the_text_have_the_options_named(page):
         elif span.content.startswith("--"):
             anywhere = {"--version"}.union(*map(option_names, COMMANDS.values()))
             assert set(re.findall(r"--[\w-]+", span.content)) <= anywhere, span.content
+
+
+@each(PAGES)
+def test_the_files_named_exist(page):
+    named = re.findall(r"(?<![\w/.])(?:\w+/)+\w+\.py\b", page.read_text(encoding="utf-8"))
+    assert [
+        path for path in named if not (ROOT / path).exists() and not (ROOT / "conxp" / path).exists()
+    ] == []
 
 
 def anchors(page):
