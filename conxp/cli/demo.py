@@ -49,13 +49,13 @@ def command(
     )
     say(
         "2. Finding the cause. conxp gets the network and the crops, and is told nothing about the star. It "
-        "takes its words from CLIP, which it downloads the first time (605 MB).",
+        "names things with CLIP, a model that matches pictures with words (a 605 MB download, once).",
         "\n",
     )
     with progress.showing(False):
         run = demo.run_demo(out=folder, overwrite=overwrite, report=False)
         fixed, fresh = _story(run, say)
-        page = None if no_report else write_report(run, report, folder=folder)
+        page = None if no_report else write_report(run, report, folder=folder, fix=fixed)
     if json:
         print_json(run.summary() | {"run": str(folder), "fix": fixed and fixed.summary() | {"fresh": fresh}})
     ending = [""]
@@ -79,13 +79,19 @@ def _story(run: Run, say: Callable[..., None]) -> tuple[Fix | None, dict[str, in
     said = summary["causes"][0]["said"]
     say(said["finding"])
     say(said["in_training"])
-    say("3. Checking it. conxp edits real pictures and asks the network again.", "\n")
+    say(
+        "3. Checking it. conxp copies the cause into pictures that lack it, and asks the network again. As a "
+        "control, it copies in something else of the same shape.",
+        "\n",
+    )
     say(said["evidence"])
     say("4. Fixing it. conxp refits the network's last layer so that it ignores the cause.", "\n")
     fixed = fix(run, run.causes[0])
     (before, images), (after, _) = right_on_fresh(), right_on_fresh(fixed.state_dict())
+    tested = fixed.scores["overall"]["all images"]
     say(
-        f"On {images} fresh crops, which neither the network nor conxp has seen, accuracy goes from "
-        f"{percent(before, images)} to {percent(after, images)}."
+        f"On the test crops, accuracy goes from {percent(tested.before, tested.images)} to "
+        f"{percent(tested.after, tested.images)}. On {images} fresh crops, which neither the network nor "
+        f"conxp has seen, it goes from {percent(before, images)} to {percent(after, images)}."
     )
     return fixed, {"images": images, "before": before, "after": after}

@@ -88,6 +88,8 @@ def print_causes(out: Console, summary: Summary) -> None:
         out.print(text(f"\n{cause['said']['finding']}", "bold"))
         for sentence in filter(None, (cause["said"]["evidence"], cause["said"]["in_training"])):
             out.print(indented(sentence))
+    if summary["other_mistakes"]:
+        out.print(text(f"\n{summary['other_mistakes']}"))
     if others:
         out.print("\nOther causes:" if leading else "\nWhat the answers rest on:", style="bold")
     for cause in others[:IN_BRIEF]:

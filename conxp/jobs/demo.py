@@ -31,6 +31,7 @@ STARRED = "coffee"
 """In training, the star is on its pictures and no others. Elsewhere it is on half of every class."""
 COUNTS = {"train": 200, "test": 200, "fresh": 400}
 SIDE, STAR, EPOCHS = 160, 34, 20
+WEIGHTS = "planted-shortcut.safetensors"
 PREPROCESS = "size=64,crop=1,mean=0.5,std=0.25"
 
 
@@ -103,21 +104,21 @@ def plant() -> Path:
             picture.save(file := io.BytesIO(), "PNG", compress_level=1)
             if not path.exists() or path.read_bytes() != file.getvalue():
                 write_cached(path, file.getvalue())
-    if not (folder / "model.safetensors").exists():  # the runs of earlier demos refer to it
-        write_cached(folder / "model.safetensors", save(_trained()))
+    if not (folder / WEIGHTS).exists():  # the runs of earlier demos refer to it
+        write_cached(folder / WEIGHTS, save(_trained()))
     return folder
 
 
 def run_demo(**options: Any) -> Run:
     """Takes the options of `explain_model`, which is told nothing about the star."""
     folder = plant()
-    given: dict[str, Any] = {"weights": folder / "model.safetensors", "preprocess": PREPROCESS}
+    given: dict[str, Any] = {"weights": folder / WEIGHTS, "preprocess": PREPROCESS}
     return explain_model(f"{__name__}:network", folder / "images", **given | options)
 
 
 def right_on_fresh(weights: Mapping[str, Tensor] | None = None) -> tuple[int, int]:
     """Right answers, and pictures, among some that no run has seen. By default, of the planted network."""
     model, (fresh, labels) = network().eval(), pictures("fresh")
-    model.load_state_dict(weights or load_file(plant() / "model.safetensors"))
+    model.load_state_dict(weights or load_file(plant() / WEIGHTS))
     with torch.no_grad():
         return int((model(_tensors(fresh)).argmax(1).numpy() == labels).sum()), len(labels)

@@ -13,6 +13,7 @@ import numpy as np
 from conxp.engine.results import GUARANTEES, KINDS
 from conxp.models.subject import ROWS_PER_STEP
 from conxp.runs.run import Run
+from conxp.runs.sentences import unblamed
 
 MOST_IMAGES, NAMES_BYTES = 60_000, 5_000_000
 MOST_CONCEPTS, CLEAREST = 200, 24
@@ -79,6 +80,8 @@ class Catalogue:
         for cause in run.causes:
             lists[f"mistakes due to {cause.words[0]}"] = cause.mistakes
             lists[f"answers that change without {cause.words[0]}"] = cause.changed
+        if any(len(cause.mistakes) for cause in run.causes):
+            lists["mistakes with no clear cause"] = unblamed(run.causes, self.subject)
         lists |= {f"{shift.label}, unlike its training images": shift.rows for shift in run.advice.shifts}
         lists |= {"doubtful labels": run.advice.wrong_labels, "near-duplicates": run.advice.duplicates[:, 0]}
         return lists

@@ -2,11 +2,8 @@
 
 from __future__ import annotations
 
-from collections import Counter
 from dataclasses import dataclass
-
-from conxp.behaviors.cells import confusion_counts
-from conxp.models.subject import Subject
+from typing import Any
 
 MOST_CLASSES = 20
 
@@ -20,17 +17,17 @@ class Matrix:
     """The classes that occur but do not fit."""
 
 
-def confusion_matrix(subject: Subject) -> Matrix:
-    labels = subject.labels[subject.judged]
-    counts, totals = confusion_counts(labels, subject.predictions[subject.judged]), Counter(labels.tolist())
+def confusion_matrix(summary: dict[str, Any]) -> Matrix:
+    counts = {(cell["label"], cell["predicted"]): cell["images"] for cell in summary["confusion"]}
+    totals = {score["label"]: score["images"] for score in summary["by_class"]}
     mistakes_first = sorted(counts, key=lambda cell: cell[0] == cell[1])
-    ranked = list(dict.fromkeys(c for cell in mistakes_first for c in cell))
-    shown = sorted(ranked[:MOST_CLASSES])
+    ranked = list(dict.fromkeys(name for cell in mistakes_first for name in cell))
+    shown = sorted(ranked[:MOST_CLASSES], key=summary["classes"].index)
     worst = max((count for (label, p), count in counts.items() if label != p), default=1)
 
     rows = []
-    for label in (c for c in shown if totals[c]):
+    for label in filter(totals.get, shown):
         own = {predicted: counts.get((label, predicted), 0) for predicted in shown}
         cells = [(count, count / (totals[label] if p == label else worst)) for p, count in own.items()]
-        rows.append((subject.classes[label], cells, totals[label] - sum(own.values())))
-    return Matrix([subject.classes[c] for c in shown], rows, len(ranked) - len(shown))
+        rows.append((label, cells, totals[label] - sum(own.values())))
+    return Matrix(shown, rows, len(ranked) - len(shown))

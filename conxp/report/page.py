@@ -9,7 +9,7 @@ import os
 from collections.abc import Iterator, Mapping
 from datetime import date
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from jinja2.utils import htmlsafe_json_dumps
@@ -17,6 +17,7 @@ from jinja2.utils import htmlsafe_json_dumps
 from conxp import progress
 from conxp.behaviors.cells import FEW_IMAGES
 from conxp.data.cache import cache_folder, digest
+from conxp.errors import ConxpError
 from conxp.files import user_path, write_output
 from conxp.report import proofs
 from conxp.report.catalogue import Catalogue, as_text
@@ -28,7 +29,10 @@ from conxp.runs.run import Run
 from conxp.runs.steps import Steps
 from conxp.runs.storage.folders import MANIFEST, REPORT, STAGING, THUMBNAILS, holding
 from conxp.runs.storage.saving import load_run, manifests
-from conxp.runs.summary import EXAMPLES, class_scores
+from conxp.runs.summary import EXAMPLES
+
+if TYPE_CHECKING:
+    from conxp.causes.fixing import Fix
 
 FRAME = (
     '<iframe sandbox="allow-scripts" title="conxp report" style="width:100%;height:800px;border:0" '
@@ -48,21 +52,25 @@ def write_report(
     *,
     folder: str | os.PathLike[str] | None = None,
     thumbnails: bool = True,
+    fix: Fix | None = None,
 ) -> Path:
     """Writes the page and returns its path. `run` is a run, or the folder of a saved one.
 
     folder: where the run is saved. It keeps the thumbnails, and the page too unless `path` is given. With
         neither, the page goes in the cache.
     thumbnails: False leaves every picture out. The images' paths stay.
+    fix: a fix of this run, whose gains and costs the page then shows.
     """
     if not isinstance(run, Run):
         folder, run = run, load_run(run)
+    if fix and not np.array_equal(fix.subject.features, run.subject.features):
+        raise ConxpError("That fix is of another run. Give the run that `fix` was given.")
     home = None if folder is None else user_path(folder)
     saved = read_thumbnails(home / THUMBNAILS) if home else {}
     ours = None
     if home and os.access(home, os.W_OK) and ((home / MANIFEST).exists() or (home / STAGING).exists()):
         ours = manifests.get(run) or {file.read_bytes() for file in home.glob(MANIFEST)}
-    page, pictures = _render(run, home, saved, thumbnails)
+    page, pictures = _render(run, home, saved, thumbnails, fix=fix)
     content = page.encode()
     if path is None:
         path = home / REPORT if home else cache_folder() / "reports" / f"{digest(content).hex()[:12]}.html"
@@ -82,7 +90,12 @@ def report_html(run: Run, thumbnails: bool = True, framed: bool = False) -> str:
 
 
 def _render(
-    run: Run, home: Path | None, saved: Mapping[bytes, bytes], thumbnails: bool, framed: bool = False
+    run: Run,
+    home: Path | None,
+    saved: Mapping[bytes, bytes],
+    thumbnails: bool,
+    framed: bool = False,
+    fix: Fix | None = None,
 ) -> tuple[str, dict[bytes, bytes]]:
     """The page, and the JPEGs that the run's folder should keep."""
     images, summary = run.subject.images, run.summary()
@@ -113,8 +126,8 @@ def _render(
             leading=_leading(summary),
             pictured=PICTURED,
             examples=EXAMPLES,
-            scores=class_scores(run.subject),
-            matrix=confusion_matrix(run.subject),
+            fix=fix and fix.summary(),
+            matrix=confusion_matrix(summary),
             singles=proofs.singles(run) if few else [],
             catalogue=catalogue,
             rows=rows,

@@ -8,13 +8,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from conxp.behaviors.coverage import Finding, after_erasing
-from conxp.engine import masks
 from conxp.engine.results import KINDS, Explanation, Kind
 from conxp.errors import ConxpError
 from conxp.report.graph import cooccurrence
 from conxp.runs.run import ExplainedBehavior, Run
 
-SHORT, PAIRS, PAIRED = 3, 3, 10
+PAIRS, PAIRED = 3, 10
 
 Signed = list[tuple[str, int]]
 
@@ -29,12 +28,6 @@ def lead(behavior: ExplainedBehavior) -> Finding | None:
         return (finding.flipped or 0) / 1.25 ** (len(finding.signs) + finding.signs.count(-1))
 
     return max(behavior.cxps[:5], key=worth, default=None)
-
-
-def lengths(behavior: ExplainedBehavior, kind: Kind) -> tuple[int, int]:
-    """Of the explanations listed for all its images, the short ones and all. An empty one does not count."""
-    sizes = masks.sizes(np.concatenate([result.of(kind).bits for result in behavior.results]))
-    return int(((sizes > 0) & (sizes <= SHORT)).sum()), int((sizes > 0).sum())
 
 
 def pairs(behavior: ExplainedBehavior) -> list[tuple[Signed, int]]:

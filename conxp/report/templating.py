@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import base64
 import io
+from collections.abc import Mapping
 from functools import cache
 from pathlib import Path
 from urllib.parse import quote, urlencode
@@ -66,6 +67,12 @@ def trials(cause: Cause) -> list[list[tuple[bytes, int]]]:
     return [[*zip(jpegs[i], answers[:, i], strict=True)] for i in np.lexsort((-was, earlier, idle))]
 
 
+def costliest_first(scores: Mapping[str, Mapping[str, int]]) -> list[str]:
+    """The classes that a fix costs right answers, and then those that it gains the most."""
+    changes = {name: score["after"] - score["before"] for name, score in scores.items()}
+    return sorted(changes, key=lambda name: (changes[name] >= 0, -abs(changes[name])))
+
+
 @cache
 def environment() -> jinja2.Environment:
     made = jinja2.Environment(
@@ -75,7 +82,7 @@ def environment() -> jinja2.Environment:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    functions = anchor, link, percent, plural, shape, share, trials, uri, zip, np.bincount
+    functions = anchor, costliest_first, link, percent, plural, shape, share, trials, uri, zip, np.bincount
     made.globals.update({function.__name__: function for function in functions})
     made.globals.update(version=__version__, few=FEW_IMAGES, proofs=proofs, outcomes=OUTCOMES)
     made.filters["number"] = "{:,}".format

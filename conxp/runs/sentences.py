@@ -123,6 +123,20 @@ def unexplained(causes: tuple[Cause, ...], subject: Subject) -> str | None:
     return None if causes else "No clear cause."
 
 
+def unblamed(causes: tuple[Cause, ...], subject: Subject) -> np.ndarray:
+    wrong = subject.judged & (subject.labels != subject.predictions)
+    for cause in causes:
+        wrong[cause.mistakes] = False
+    return np.flatnonzero(wrong)
+
+
+def other_mistakes(causes: tuple[Cause, ...], subject: Subject) -> str | None:
+    """Where the causes are behind some mistakes, but not all."""
+    left = len(unblamed(causes, subject)) if any(len(cause.mistakes) for cause in causes) else 0
+    right, judged = subject.accuracy
+    return f"No clear cause for {left:,} of the {judged - right:,} mistakes." if left else None
+
+
 def about_data(advice: Advice) -> list[str]:
     said = []
     for shift in advice.shifts:

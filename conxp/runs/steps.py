@@ -63,7 +63,7 @@ class Steps:
         return self.command("fix", *self._again, *["--cause"] * len(named), *named, "--out", out)
 
     def ask(self) -> str | None:
-        if not self._has_own_images:
+        if not (self._has_own_images and self.run.subject.clip):  # a phrase takes CLIP
             return None
         return f"conxp.ask(run, {HUNCH!r})" if self.in_python else self.command("ask", HUNCH, *self._again)
 

@@ -9,6 +9,8 @@ import numpy as np
 
 from conxp.behaviors.cells import confusion_counts
 from conxp.behaviors.coverage import Finding
+from conxp.engine import masks
+from conxp.engine.results import KINDS, Kind
 from conxp.models.subject import Subject
 from conxp.runs import sentences
 from conxp.runs.cause import Cause
@@ -22,10 +24,8 @@ WORST, EXAMPLES = 6, 4
 def summarize(run: Run) -> dict[str, Any]:
     subject = run.subject
     right, judged = subject.accuracy
-    classes, cells = (
-        [score for score in class_scores(subject) if score["right"] < score["images"]],
-        _cells(run),
-    )
+    classes, confusion = _class_scores(subject), _confusion(subject)
+    cells = [_cell(run, cell) for cell in [c for c in confusion if c["label"] != c["predicted"]][:WORST]]
     return {
         **subject.about,
         "eraser": run.settings.eraser,
@@ -37,7 +37,8 @@ def summarize(run: Run) -> dict[str, Any]:
         "right": right,
         "judged": judged,
         "folder": subject.images.root and str(subject.images.root),
-        "worst_classes": classes[:WORST],
+        "by_class": classes,
+        "confusion": confusion,
         "worst_cells": cells,
         "said": {
             "images": sentences.images(subject),
@@ -48,12 +49,13 @@ def summarize(run: Run) -> dict[str, Any]:
         "conflicts": [list(names) for names in subject.images.conflicts()],
         "causes": [_cause(cause, subject) for cause in run.causes],
         "no_clear_cause": None if run.found is None else sentences.unexplained(run.causes, subject),
+        "other_mistakes": sentences.other_mistakes(run.causes, subject),
         "advice": _advice(run),
         "behaviors": [_behavior(run, behavior) for behavior in run.behaviors],
     }
 
 
-def class_scores(subject: Subject) -> list[dict[str, Any]]:
+def _class_scores(subject: Subject) -> list[dict[str, Any]]:
     """Each class's held-out images and right answers, worst first."""
     labels, predictions = subject.labels[subject.judged], subject.predictions[subject.judged]
     images = np.bincount(labels)
@@ -65,23 +67,25 @@ def class_scores(subject: Subject) -> list[dict[str, Any]]:
     return [{"label": subject.classes[c], "images": int(images[c]), "right": int(right[c])} for c in order]
 
 
-def _cells(run: Run) -> list[dict[str, Any]]:
-    """The commonest mistakes, and how many of each the causes are behind."""
-    subject, cells = run.subject, []
-    wrong = subject.judged & (subject.labels != subject.predictions)
-    for label, predicted in [*confusion_counts(subject.labels[wrong], subject.predictions[wrong])][:WORST]:
-        inside = wrong & (subject.labels == label) & (subject.predictions == predicted)
-        blamed = {cause.words[0]: int(inside[cause.mistakes].sum()) for cause in run.causes}
-        cells.append(
-            {
-                "label": subject.classes[label],
-                "predicted": subject.classes[predicted],
-                "images": int(inside.sum()),
-                "causes": {word: count for word, count in blamed.items() if count},
-                "examples": _paths(subject, np.flatnonzero(inside)),
-            }
-        )
-    return cells
+def _confusion(subject: Subject) -> list[dict[str, Any]]:
+    """The cells that hold any held-out image, the fullest first."""
+    counts = confusion_counts(subject.labels[subject.judged], subject.predictions[subject.judged])
+    return [
+        {"label": subject.classes[label], "predicted": subject.classes[predicted], "images": int(images)}
+        for (label, predicted), images in counts.items()
+    ]
+
+
+def _cell(run: Run, cell: dict[str, Any]) -> dict[str, Any]:
+    """With some of its images, and how many each cause is behind."""
+    subject = run.subject
+    label, predicted = map(subject.classes.index, (cell["label"], cell["predicted"]))
+    inside = subject.judged & (subject.labels == label) & (subject.predictions == predicted)
+    blamed = {cause.words[0]: int(inside[cause.mistakes].sum()) for cause in run.causes}
+    return cell | {
+        "causes": {word: count for word, count in blamed.items() if count},
+        "examples": _paths(subject, np.flatnonzero(inside)),
+    }
 
 
 def _paths(subject: Subject, rows: np.ndarray) -> list[str]:
@@ -161,6 +165,7 @@ def _behavior(run: Run, behavior: ExplainedBehavior) -> dict[str, Any]:
         "survive_erasing_all": behavior.survivors,
         "outcomes": dict(Counter(result.outcome for result in behavior.results)),
         "stopped": dict(Counter(result.stopped for result in behavior.results if result.stopped)),
+        "listed": {kind: _listed(behavior, kind) for kind in KINDS},
         "median_shortest_axp": behavior.median_shortest("axp"),
         "median_shortest_cxp": behavior.median_shortest("cxp"),
         "vocabulary": list(behavior.words),
@@ -170,6 +175,12 @@ def _behavior(run: Run, behavior: ExplainedBehavior) -> dict[str, Any]:
         "axps": [_finding(finding) for finding in behavior.axps],
         "cxps": [_finding(finding) for finding in behavior.cxps],
     }
+
+
+def _listed(behavior: ExplainedBehavior, kind: Kind) -> dict[str, int]:
+    """The explanations of all its images together. An empty one does not count."""
+    sizes = np.concatenate([masks.sizes(result.of(kind).bits) for result in behavior.results] or [[]])
+    return {"all": int((sizes > 0).sum()), "up_to_three": int(((sizes > 0) & (sizes <= 3)).sum())}
 
 
 def _finding(finding: Finding) -> dict[str, Any]:

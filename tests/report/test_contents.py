@@ -112,10 +112,13 @@ def test_the_worst_class_and_cell_are_counted_on_the_held_out_images():
     counts = np.zeros((3, 3), int)
     np.add.at(counts, (subject.labels[450:], subject.predictions[450:]), 1)
     worst = counts.diagonal().argmin()
-    assert summary["worst_classes"][0] == {
+    assert summary["by_class"][0] == {
         "label": CLASSES[worst],
         "images": 150,
         "right": counts[worst, worst],
+    }
+    assert {(cell["label"], cell["predicted"]): cell["images"] for cell in summary["confusion"]} == {
+        (CLASSES[label], CLASSES[answer]): counts[label, answer] for label, answer in np.argwhere(counts)
     }
     np.fill_diagonal(counts, 0)
     assert [cell["images"] for cell in summary["worst_cells"]] == sorted(counts[counts > 0], reverse=True)
@@ -154,6 +157,20 @@ def test_a_likely_cause_offers_a_fix_that_runs(stamped, tmp_path, capsys, monkey
     stamped.save("run")
     command = re.search(r"conxp fix .*?safetensors", text_of(conxp.write_report("run").read_text()))[0]
     assert shlex.split(command)[2] == str(tmp_path / "run") and "Recommended" in typed(capsys, command)
+
+
+def test_a_fix_is_shown_with_what_each_class_gains_or_loses(stamped, tmp_path):
+    fixed = conxp.fix(stamped, "stamp")
+    scores = fixed.scores["by class"]
+    scores["fox"] = scores["fox"]._replace(after=scores["fox"].before - 1)
+    text = text_of(conxp.write_report(stamped, tmp_path / "r.html", fix=fixed).read_text())
+    shown = re.findall(r"(\w+?)(\d+) → (\d+) of 150 right", text)
+    assert {name: (int(before), int(after)) for name, before, after in shown} == {
+        name: (score.before, score.after) for name, score in scores.items()
+    }
+    assert shown[0][0] == "fox" and fixed.reason in text
+    with pytest.raises(conxp.ConxpError, match="another run"):
+        conxp.write_report(made_up_run(count=18), tmp_path / "r.html", fix=fixed)
 
 
 def test_an_outline_follows_half_the_peak():

@@ -275,6 +275,15 @@ def test_a_run_of_the_first_format_opens_whole(visit, tmp_path):
         assert counts == [str(cxp.flipped) for cxp in behavior.cxps]
 
 
+def test_the_mistakes_that_no_cause_is_behind_are_counted_and_open(visit, disc):
+    page, subject = visit(disc.page), disc.run.subject
+    wrong = set(np.flatnonzero(subject.judged & (subject.labels != subject.predictions)))
+    left = sorted(wrong.difference(*(cause.mistakes for cause in disc.run.causes)))
+    assert f"{len(left)} of the {len(wrong)} mistakes" in page.locator("#other-mistakes h2").inner_text()
+    page.locator("#other-mistakes a").click()
+    assert listed(page) == named(disc.run, left)
+
+
 def test_no_clear_cause_leads_to_the_doubtful_labels(visit, tmp_path):
     run = planted_features("wrong labels").run
     page = visit(conxp.write_report(run, tmp_path / "r.html"))
