@@ -134,7 +134,7 @@ def other_mistakes(causes: tuple[Cause, ...], subject: Subject) -> str | None:
     """Where the causes are behind some mistakes, but not all."""
     left = len(unblamed(causes, subject)) if any(len(cause.mistakes) for cause in causes) else 0
     right, judged = subject.accuracy
-    return f"No clear cause for {left:,} of the {judged - right:,} mistakes." if left else None
+    return f"Left with no clear cause: {left:,} of the {judged - right:,} mistakes." if left else None
 
 
 def about_data(advice: Advice) -> list[str]:

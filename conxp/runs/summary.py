@@ -99,6 +99,7 @@ def _examples(cause: Cause, subject: Subject) -> np.ndarray:
     merits = (
         np.isin(rows, cause.changed),
         subject.images.held_out[rows],
+        subject.predictions[rows] == cause.output,
         mapped,
         np.isin(rows, cause.mistakes),
     )

@@ -167,7 +167,7 @@ def test_on_a_phone_in_the_dark_a_tap_opens_an_image_and_its_map(visit, disc):
     page.locator(".finding .tile").first.tap()
     expect(page.locator("#image svg")).to_be_visible()
     assert page.locator("#image img").bounding_box()["width"] > 300 and not overflows(page, 360)
-    page.get_by_text(f"Where it reads {disc.word}").tap()
+    page.get_by_text(f"Mark {disc.word}").tap()
     expect(page.locator("#image svg")).to_have_count(0)
     page.locator("#viewer .close").tap()
     expect(page.locator("#viewer")).to_be_hidden()
@@ -246,7 +246,7 @@ def test_a_causes_names_stay_text(visit, disc, tmp_path):
     page.locator(".cells p a").first.click()
     expect(page.locator(".finding:target")).to_be_in_viewport()
     page.locator(".finding .tile").first.click()
-    expect(page.locator("[aria-pressed=true]")).to_have_text(f"Where it reads {words[0]}")
+    expect(page.locator("[aria-pressed=true]")).to_have_text(f"Mark {words[0]}")
     assert page.locator("script").count() == 3 and not overflows(page, 360)
 
 

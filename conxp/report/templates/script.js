@@ -205,7 +205,7 @@ function showImage(image, state) {
     name: `place ${word}`,
     ariaPressed: word === state.place,
     onclick: () => change({ place: word === state.place ? "" : word }),
-  }, `Where it reads ${word}`), " "]);
+  }, `Mark ${word}`), " "]);
   byId("image").replaceChildren(
     make("div", {}, frame(image, places.get(state.place)), make("p", {}, toggles)),
     make("div", {},
