@@ -92,6 +92,7 @@ def fix(
     force: Annotated[
         bool, Option("--force", help="Write the fix of --cause even if it is not recommended.")
     ] = False,
+    report: options.FixPage = None,
     images: options.Moved = None,
     model: options.SameModel = None,
     weights: shared.Weights = None,
@@ -112,6 +113,8 @@ def fix(
         print_json(fixed.summary() | {"out": written and str(written)})
     else:
         print_fix(fixed, written)
+    if report:
+        conxp.write_report(loaded, report, folder=run, fix=fixed)
 
 
 def print_fix(fixed: Fix, written: Path | None) -> None:

@@ -29,6 +29,10 @@ Page = Annotated[
     Path | None,
     Option(metavar="FILE", callback=_page, help="Write the HTML report here. Default: RUN/report.html."),
 ]
+FixPage = Annotated[
+    Path | None,
+    Option(metavar="FILE", callback=_page, help="Also write the run's report here, with this fix's result."),
+]
 NoReport = Annotated[bool, Option("--no-report", help="Write no HTML report.")]
 Eraser = Annotated[
     str | None,

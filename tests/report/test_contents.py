@@ -156,7 +156,9 @@ def test_a_likely_cause_offers_a_fix_that_runs(stamped, tmp_path, capsys, monkey
     monkeypatch.chdir(tmp_path)
     stamped.save("run")
     command = re.search(r"conxp fix .*?safetensors", text_of(conxp.write_report("run").read_text()))[0]
-    assert shlex.split(command)[2] == str(tmp_path / "run") and "Recommended" in typed(capsys, command)
+    assert shlex.split(command)[2] == str(tmp_path / "run")
+    assert "Recommended" in typed(capsys, f"{command} --report fixed.html")
+    assert 'Refitted to ignore "stamp"' in text_of(Path("fixed.html").read_text())
 
 
 def test_a_fix_is_shown_with_what_each_class_gains_or_loses(stamped, tmp_path):
