@@ -28,4 +28,4 @@ if __name__ == "__main__":
         last = page.locator("#fix").bounding_box()
         clip = {"x": 0, "y": 0, "width": WIDTH, "height": last["y"] + last["height"] + 16}
         picture = Image.open(io.BytesIO(page.screenshot(clip=clip, full_page=True)))
-    picture.convert("RGB").quantize(method=Image.Quantize.MAXCOVERAGE).save(sys.argv[1], optimize=True)
+    picture.convert("RGB").quantize(kmeans=100).save(sys.argv[1], optimize=True)

@@ -96,10 +96,11 @@ def _examples(cause: Cause, subject: Subject) -> np.ndarray:
     """Two whose map the run keeps; then its mistakes, the answers that it decides, and the clearest."""
     rows, donors = cause.rows, cause.experiment.donors if cause.experiment else ()
     mapped = np.array([subject.images.keys[row] in donors for row in rows.tolist()], bool)
+    answers = subject.predictions[rows]
     merits = (
         np.isin(rows, cause.changed),
         subject.images.held_out[rows],
-        subject.predictions[rows] == cause.output,
+        (answers == cause.output) | (answers == subject.labels[rows]),  # no mistake of another kind
         mapped,
         np.isin(rows, cause.mistakes),
     )
@@ -180,7 +181,7 @@ def _behavior(run: Run, behavior: ExplainedBehavior) -> dict[str, Any]:
 
 def _listed(behavior: ExplainedBehavior, kind: Kind) -> dict[str, int]:
     """The explanations of all its images together. An empty one does not count."""
-    sizes = np.concatenate([masks.sizes(result.of(kind).bits) for result in behavior.results] or [[]])
+    sizes = masks.sizes(np.concatenate([result.of(kind).bits for result in behavior.results]))
     return {"all": int((sizes > 0).sum()), "up_to_three": int(((sizes > 0) & (sizes <= 3)).sum())}
 
 

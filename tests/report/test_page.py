@@ -242,7 +242,7 @@ def test_a_causes_names_stay_text(visit, disc, tmp_path):
     words = (HOSTILE_WORDS[1], HOSTILE_CLASSES[2])
     cause = replace(disc.run.causes[0], trait=replace(disc.run.causes[0].trait, words=words))
     page = visit(conxp.write_report(replace(disc.run, causes=(cause,)), tmp_path / "r.html"), 360)
-    assert words[0] in page.locator(".finding h2").inner_text() and not overflows(page, 360)
+    assert words[0] in page.locator(".finding h2").first.inner_text() and not overflows(page, 360)
     page.locator(".cells p a").first.click()
     expect(page.locator(".finding:target")).to_be_in_viewport()
     page.locator(".finding .tile").first.click()
