@@ -10,6 +10,7 @@ import io
 import shutil
 import sys
 import time
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -58,6 +59,11 @@ def large_run():
     return explain_behaviors(run, run.select_behaviors())
 
 
+def open_gallery(page):
+    page.get_by_text("All the images").click()
+    page.locator("#tiles .tile").first.wait_for()
+
+
 def timed(title, step):
     start = time.perf_counter()
     result = step()
@@ -72,8 +78,7 @@ if __name__ == "__main__":
     print(f"Its size: {path.stat().st_size / 1e6:.1f} MB")
     with sync_playwright() as driver:
         browser = driver.chromium.launch(executable_path=shutil.which("chromium"))
-        for _ in range(3):
-            page = browser.new_page()
-            timed("Opening it", lambda page=page: page.goto(path.absolute().as_uri()))
-        page.get_by_text("All the images").evaluate("link => link.click()")
-        timed("Opening the gallery of all the images", page.locator("#tiles .tile").first.wait_for)
+        for _ in range(5):
+            with browser.new_page() as page:
+                timed("Opening it", partial(page.goto, path.absolute().as_uri()))
+                timed("Opening the gallery of all the images", partial(open_gallery, page))
