@@ -7,11 +7,11 @@ from .behaviors.coverage import Finding as Finding
 from .behaviors.frames import write_csv as write_csv
 from .bench.harness import benchmark as benchmark
 from .causes.asking import Answer as Answer
-from .causes.asking import ask as ask
 from .causes.comparing import Comparison as Comparison
-from .causes.comparing import compare as compare
 from .causes.fixing import Fix as Fix
-from .causes.fixing import fix as fix
+from .causes.per_output import ask as ask
+from .causes.per_output import compare as compare
+from .causes.per_output import fix as fix
 from .checking.diagnosis import diagnose as diagnose
 from .checking.entry_points import audit as audit
 from .checking.entry_points import verify as verify
@@ -56,6 +56,7 @@ from .report.page import report_html as report_html
 from .report.page import write_report as write_report
 from .report.plots import plot as plot
 from .runs.cause import Cause as Cause
+from .runs.multi_label import MultiLabelRun as MultiLabelRun
 from .runs.run import ExplainedBehavior as ExplainedBehavior
 from .runs.run import Run as Run
 from .runs.settings import Settings as Settings

@@ -17,6 +17,14 @@ def command(
     preprocess: shared.Preprocess = None,
     probe: shared.Probe = False,
     single_label: shared.SingleLabel = False,
+    multi_label: shared.MultiLabel = False,
+    threshold: shared.Threshold = None,
+    outputs: Annotated[
+        str | None,
+        Option(
+            metavar=f"{shared.LIST}|all", help="The multi-label outputs to explain. Default: the worst 10."
+        ),
+    ] = None,
     reference: shared.Reference = None,
     from_run: Annotated[
         str | None,

@@ -41,6 +41,13 @@ Probe = Annotated[
 SingleLabel = Annotated[
     bool, Option("--single-label", help="One class to an image, despite a sigmoid or labels like lists.")
 ]
+MultiLabel = Annotated[
+    bool, Option("--multi-label", help="Each output is a yes-or-no answer, where that is not plain to see.")
+]
+Threshold = Annotated[
+    str | None,
+    Option(metavar="P|NAME=P,..|FILE", help="A multi-label output says yes above this. Default: 0.5."),
+]
 Reference = Annotated[
     str | None, Option(metavar="DIR", help="More images to learn the words' meaning from; no labels needed.")
 ]

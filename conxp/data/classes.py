@@ -84,7 +84,7 @@ def number_labels(labels: Sequence[str], apart: Collection[str] = ()) -> tuple[n
     )
 
 
-def require_single_labels(classes: Sequence[str]) -> None:
+def like_lists(classes: Sequence[str]) -> list[str]:
     """Commas, signs and spaces also occur inside names, so they make a list only of other classes."""
     known = set(classes)
     lists = [name for name in classes if LIST.search(name)]
@@ -94,15 +94,9 @@ def require_single_labels(classes: Sequence[str]) -> None:
     # ImageNet has "maillot" and "maillot, tank suit", and a police car is neither the police nor any car.
     partly = [name for name in classes if "," in name and known & {*re.split(r"\s*,\s*", name)}]
     spaced = [name for name in classes if " " in name and known >= {*name.split()}]
-    if (
-        lists := lists
-        + partly * (100 * len(partly) > len(classes))
-        + spaced * (len(spaced) > 1 + len(classes) / 10)
-    ):
-        raise ConxpError(
-            f"The label {lists[0]!r} lists several classes, and conxp takes one for each image. If it is the "
-            "name of one class, pass --single-label."
-        )
+    return (
+        lists + partly * (100 * len(partly) > len(classes)) + spaced * (len(spaced) > 1 + len(classes) / 10)
+    )
 
 
 def for_outputs(images: ImageSet, count: int | None) -> ImageSet:

@@ -26,7 +26,7 @@ class ImageSet:
     names: tuple[str, ...]
     """Paths relative to `root`, or `#index` in a data set."""
     labels: np.ndarray
-    """int64[N], into `classes`, or UNLABELLED."""
+    """int64[N], into `classes`, or UNLABELLED. With several to an image, int8[N, classes]: see `marks`."""
     classes: tuple[str, ...]
     """As the data spells them."""
     splits: tuple[str, ...]
@@ -52,9 +52,19 @@ class ImageSet:
         return f"<{len(self):,} images in {len(self.classes)} classes>"
 
     @property
+    def multi_label(self) -> bool:
+        return self.labels.ndim == 2
+
+    @property
+    def labelled(self) -> np.ndarray:
+        """bool[N]."""
+        known = self.labels != UNLABELLED
+        return known.any(1) if self.multi_label else known
+
+    @property
     def held_out(self) -> np.ndarray:
         """bool[N]: the validation and test images. All, if there are none or only the rest have labels."""
-        held_out, labelled = np.isin(self.splits, HELD_OUT_SPLITS), self.labels != UNLABELLED
+        held_out, labelled = np.isin(self.splits, HELD_OUT_SPLITS), self.labelled
         usable = held_out & labelled if labelled.any() else held_out
         return held_out if usable.any() else np.ones(len(self), bool)
 
@@ -98,9 +108,9 @@ class ImageSet:
     def conflicts(self) -> list[tuple[str, ...]]:
         """Groups of identical files that carry different labels."""
         copies: dict[bytes, list[int]] = {}
-        for row in np.flatnonzero(self.labels != UNLABELLED).tolist():
+        for row in np.flatnonzero(self.labelled).tolist():
             copies.setdefault(self.keys[row], []).append(row)
-        mixed = (rows for rows in copies.values() if len(rows) > 1 and len(set(self.labels[rows])) > 1)
+        mixed = (rows for rows in copies.values() if len(rows) > 1 and np.ptp(self.labels[rows], 0).any())
         return [tuple(self.names[row] for row in rows) for rows in mixed]
 
 

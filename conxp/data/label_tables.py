@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
+from itertools import chain
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -14,6 +15,7 @@ from conxp.data.classes import number_labels, split_in, whole_numbers
 from conxp.data.datasets.items import LABEL_NAMES, is_id, label_column
 from conxp.data.finding import files_in
 from conxp.data.images import HELD_OUT_SPLITS, SPLITS, UNLABELLED, ImageSet, require_few_enough
+from conxp.data.marks import BLANK, CODES, Labelled, from_cells, require_few_marks
 from conxp.data.textfiles import Row, fold, plain_answer, read_table
 from conxp.errors import ConxpError
 from conxp.wording import abridged
@@ -28,64 +30,85 @@ NO_LABEL = re.compile(r"NA|NaN|nan|NULL|<NA>|#?N/A|n/a|#[A-Z/0]+[!?]")
 AS_FLOAT = re.compile(r"-?\d{1,9}([.,]0+|([.,]\d+)?[eE]\+0\d)")
 
 
+class _Entry(NamedTuple):
+    label: Any
+    columns: tuple[str, ...]
+    split: str
+    line: int
+
+
 def from_tables(root: Path, tables: Sequence[Path]) -> ImageSet:
     """Without keys yet. A table in a folder of `root` is that split's."""
-    entries: dict[str, tuple[Any, ...]] = {}
-    order: list[str] = []
+    entries: dict[str, _Entry] = {}
     for table in tables:
         rows, folder = read_table(table, COLUMNS, ["split"], or_any=True), table.parent.relative_to(root)
         require_few_enough(len(entries) + len(rows))
         column, names = files_in(table, rows)
         labels, columns = _labels(table, rows, column)
-        order += columns
         for (line, cells), name, label in zip(rows, names, labels, strict=True):
             if not cells[column]:
                 raise ConxpError(f"{table}, line {line}, has no path.")
             split = fold(cells.get("split", split_in(folder.name)))
-            earlier, _, first = entries.setdefault((folder / name).as_posix(), (label, split, line))
-            if fold(earlier) != fold(label):
-                raise ConxpError(f"{table} gives {name} two labels, on lines {first} and {line}. Keep one.")
+            first = entries.setdefault((folder / name).as_posix(), _Entry(label, columns, split, line))
+            if first.label != label and fold(str(first.label)) != fold(str(label)):
+                raise ConxpError(
+                    f"{table} gives {name} two labels, on lines {first.line} and {line}. Keep one, or for a "
+                    "multi-label model, list both in one cell."
+                )
     paths = tuple(sorted(entries))
-    labels, splits = ([entries[path][part] for path in paths] for part in (0, 1))
+    listed = [entries[path] for path in paths]
+    splits = tuple(entry.split for entry in listed)
     if unknown := sorted({*splits} - {"", *SPLITS}):
         progress.note(
             f"{tables[0]}: the split {unknown[0]!r} is not one of {', '.join(HELD_OUT_SPLITS)}, so its "
             "images do not count as held out."
         )
-    numbers, classes = number_labels([*labels, *order], apart=order)
-    # In a table, the label 10 is a model's output 10, and so comes after 9.
-    wanted = [*dict.fromkeys(order)] or sorted(classes, key=int if whole_numbers(classes) else str)
-    places = {name: place for place, name in enumerate(dict.fromkeys([*wanted, *classes]))}
-    numbers = np.array([*map(places.get, classes), UNLABELLED])[numbers[: len(labels)]]
-    return ImageSet(paths, numbers, tuple(places), tuple(splits), (), root)
+    if not any(headings := [*dict.fromkeys(entry.columns for entry in entries.values())]):
+        return ImageSet(paths, *_numbered([entry.label for entry in listed]), splits, (), root)
+    if not all(headings):
+        raise ConxpError(f"Only some of the tables in {root} have a column for each class. Make them alike.")
+    places = {name: place for place, name in enumerate(dict.fromkeys(chain(*headings)))}
+    require_few_marks(len(paths), len(places))
+    marks = np.zeros((len(paths), len(places)), np.int8)
+    for columns in headings:
+        own = [row for row, entry in enumerate(listed) if entry.columns == columns]
+        marks[np.ix_(own, [*map(places.__getitem__, columns)])] = [listed[row].label for row in own]
+    return ImageSet(paths, *from_cells(marks, [*places], splits), splits, (), root)
 
 
-def _labels(table: Path, rows: Sequence[Row], files: str) -> tuple[list[str], list[str]]:
-    """Each row's label, and the classes' columns if there is one for each."""
+def _numbered(labels: Sequence[str]) -> Labelled:
+    """In a table, the label 10 is a model's output 10, and so comes after 9."""
+    numbers, classes = number_labels(labels)
+    wanted = sorted(classes, key=int if whole_numbers(classes) else str)
+    places = {name: place for place, name in enumerate(wanted)}
+    return np.array([*map(places.get, classes), UNLABELLED])[numbers], tuple(wanted)
+
+
+def _labels(table: Path, rows: Sequence[Row], files: str) -> tuple[list[Any], tuple[str, ...]]:
+    """Each row's label. If there is a column for each class, its cells as `CODES`, and those columns."""
     headings = [name for name in rows[0].cells if name not in (files, "split")]
-    others, marks = [name for name in headings if not is_id(name)], {}
+    others, marks, worded, strays = [name for name in headings if not is_id(name)], {}, [], []
     for name in headings * ("label" not in headings):
         answers = {cell: plain_answer(_label_in(cell)) for cell in {row.cells[name] for row in rows}}
-        if {*answers.values()} <= {"0", "1", "", "true", "false"} and any(answers.values()):
-            marks[name] = [answers[row.cells[name]] for row in rows]
-    if len(marks) < 2 or 2 * len(marks) <= len(others):
-        if (column := label_column(*others)) is None:
-            listed = abridged([*rows[0].cells])
-            raise ConxpError(f"{table} has no column 'label', only {listed}. Rename that of the classes.")
+        cells = [CODES.get(answers[row.cells[name]]) for row in rows]
+        worded += [name] * bool({"yes", "y", "x"} & {*answers.values()})
+        if None not in cells and {*cells} != {BLANK}:
+            marks[name] = cells
+        elif 0 < cells.count(None) < len(cells) / 5 and name in others:
+            strays.append((rows[cells.index(None)], name))
+    if len(numeric := {name: marks[name] for name in marks if name not in worded}) > len(marks) / 2:
+        marks = numeric  # beside columns of 1 and 0, one of yes and no says something else
+    column = None if len(marks) > 1 and 2 * len(marks) > len(others) else label_column(*others)
+    if column is not None:
         if column != "label":
             progress.note(f"{table}: taking the column {column!r} as the labels.")
-        return [_label_in(row.cells[column]) for row in rows], []
-    labels = []
-    for row, cells in zip(rows, zip(*marks.values(), strict=True), strict=True):
-        marked = [name for name, cell in zip(marks, cells, strict=True) if cell in ("1", "true")]
-        if len(marked) != 1 and any(cells):
-            raise ConxpError(
-                f"{table}, line {row.line}, marks {'several classes' if marked else 'no class'} among "
-                f"{abridged([*marks])}. conxp takes one class for each image. If one column holds it, "
-                "name that 'label'."
-            )
-        labels.append("".join(marked))
-    return labels, list(marks)
+        return [_label_in(row.cells[column]) for row in rows], ()
+    for row, name in strays[: len(marks)]:
+        raise ConxpError(f"{table}, line {row.line}, has {row.cells[name]!r} under {name!r}. Give 1 or 0.")
+    if len(marks) < 2:
+        listed = abridged([*rows[0].cells])
+        raise ConxpError(f"{table} has no column 'label', only {listed}. Rename that of the classes.")
+    return list(zip(*marks.values(), strict=True)), tuple(marks)
 
 
 def _label_in(cell: str) -> str:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -21,11 +21,21 @@ from conxp.data.classes import find_classes
 from conxp.data.textfiles import Listing, fold
 from conxp.errors import ConxpError, require_count, require_options
 from conxp.files import user_path
+from conxp.jobs.outputs import (
+    Choice,
+    chosen_outputs,
+    in_own_terms,
+    named_outputs,
+    with_absence_named,
+    without_the_obvious,
+)
 from conxp.models.subject import Subject
+from conxp.models.thresholds import one_output, with_both_sides
 from conxp.report.page import write_report
 from conxp.runs.cause import Advice
-from conxp.runs.new_images import with_new_images
-from conxp.runs.preparation import INPUTS, ClassCheck, Inputs, Look, embed_inputs
+from conxp.runs.multi_label import MultiLabelRun
+from conxp.runs.new_images import with_new_images, with_subject
+from conxp.runs.preparation import INPUTS, ClassCheck, Embedded, Inputs, Look, embed_inputs
 from conxp.runs.recipes import recipe
 from conxp.runs.run import Interrupted, Rows, Run
 from conxp.runs.selection import exactly
@@ -48,6 +58,7 @@ def explain_model(
     correct: bool = False,
     wrong: bool = False,
     confusions: int = CONFUSIONS,
+    outputs: Listing | None = None,
     behaviors: Mapping[str, Rows] | None = None,
     concepts: Listing | ConceptSource | Mapping[str, Any] | None = None,
     select: bool = False,
@@ -63,15 +74,17 @@ def explain_model(
 
     model: a `torch.nn.Module`, or a name as `--model` takes it. None is zero-shot CLIP.
     images: a folder, a table of paths and labels, or a torch `Dataset`.
+    outputs: those of a multi-label model to explain, or "all". Such a model gives a `MultiLabelRun`.
     behaviors: sets of images to explain by name, as masks or rows, in place of cells of the confusion matrix.
     concepts: words; a mapping from names to anything that `ask` takes; or a function that, given the
         `Subject`, returns such a mapping.
     from_run: a run whose model, reference set and words explain these new images (`--from`).
     report: with `out`, write the HTML report there too.
     client: a Dask `Client`, or a scheduler's address (`--scheduler`), to embed and enumerate on.
-    options: of the model, `weights`, `layer`, `preprocess`, `probe`, `single_label` and `features` (whose
-        head is then `model`); of the data, `reference`, `classes` and `names`; of CLIP, `clip`, `prompts` and
-        `templates`; `device`; and the fields of `Settings`, such as `eraser`, `limit` and `paper`.
+    options: of the model, `weights`, `layer`, `preprocess`, `probe`, `single_label`, `multi_label`,
+        `threshold` and `features` (whose head is then `model`); of the data, `labels` (a matrix of 0 and 1),
+        `reference`, `classes` and `names`; of CLIP, `clip`, `prompts` and `templates`; `device`; and the
+        fields of `Settings`, such as `eraser`, `limit` and `paper`.
     """
     require_options(options, [*OPTIONS, *INPUTS, *explain_model.__kwdefaults__])  # type: ignore[misc]
     changes = {name: options.pop(name) for name in OPTIONS if name in options}
@@ -87,29 +100,35 @@ def explain_model(
     words = None if concepts is None or own is not None else read_words(concepts)  # type: ignore[arg-type]
     exact = words is not None and not select and settings.size is None
 
-    def check_classes(spellings: Mapping[str, int], outputs: Sequence[int]) -> None:
+    choice = outputs, label, predicted
+    if outputs is not None and from_run is None:
+        inputs = replace(inputs, source=replace(inputs.source, multi_label=True))
+
+    def check_classes(spellings: Mapping[str, int], present: Sequence[int], multi_label: bool) -> None:
         find_classes(spellings, label, predicted)
+        if multi_label:
+            named_outputs(spellings, *choice)
         if words and exact:
-            _require_no_class(words, [name for name, i in spellings.items() if i in outputs or not outputs])
+            _require_no_class(words, [name for name, i in spellings.items() if i in present or not present])
+
+    def selected(run: Run) -> Sequence[Behavior]:
+        lead = f"{run.subject.classes[1]}: " if run.subject.whole else ""
+        if behaviors is not None:
+            return [run.behavior_of(rows, lead + name if lead else name) for name, rows in behaviors.items()]
+        most = len(run.subject.images) if from_run is not None else confusions
+        cells = run.select_behaviors(label, predicted, correct=correct, wrong=wrong, confusions=most)
+        return in_own_terms(run, cells, bool(from_run or label or predicted)) if lead else cells
 
     with reporting.showing(progress), cluster.using(client):
         if from_run is None:
-            run = _prepared(inputs, settings, "eraser" in changes, words, exact, own, check_classes)
+            run = _prepared(inputs, settings, "eraser" in changes, words, exact, own, check_classes, choice)
         elif concepts is None:
-            run = with_new_images(
-                from_run if isinstance(from_run, Run) else load_run(from_run), inputs, changes
+            run = _on_new_images(
+                from_run if isinstance(from_run, Run) else load_run(from_run), inputs, changes, choice
             )
-            if run.found is not None:
-                run = replace(run, causes=on_new_images(run.causes, run.subject, run.found), advice=Advice())
         else:
             raise ConxpError("The saved run decides the words, so --from does not take --concepts.")
-        if behaviors is not None:
-            selected = [run.behavior_of(rows, name) for name, rows in behaviors.items()]
-        else:
-            most = len(run.subject.images) if from_run is not None else confusions
-            selected = run.select_behaviors(label, predicted, correct=correct, wrong=wrong, confusions=most)
-        run = explain_behaviors(run, recipe(run.settings).select_images(run, selected))
-    run = replace(run, subject=_with_note_on_words(run.subject.noting(*run.subject.images.notes), run))
+        run = _explained_outputs(run, selected) if run.subject.thresholds else _explained(run, selected(run))
     if out is not None:
         run.save(out, overwrite)
         if report:
@@ -125,6 +144,7 @@ def _prepared(
     exact: bool,
     own: Any,
     check: ClassCheck,
+    choice: Choice,
 ) -> Run:
     """With its concepts and causes, and no behaviours yet. `insisted`: the user has named the eraser."""
     look: Look = "sample" if settings.eraser_kind.takes_traits else "whole"
@@ -132,11 +152,25 @@ def _prepared(
         raise ConxpError("--paper erases words in CLIP's space, so it takes no concepts of your own.")
     if own is not None and not (isinstance(own, Mapping) and any(map(is_phrase, own.values()))):
         look = "none"
-    embedded = embed_inputs(inputs, settings.seed, check, look)
+    embedded = embed_inputs(inputs, settings.seed, check, look, multi_label=not settings.paper)
     table = user_path(inputs.images) if isinstance(inputs.images, str | os.PathLike) else None
     subject = replace(
         embedded.subject, table=str(table.absolute()) if table and table.suffix.lower() in TABLES else ""
     )
+    if not subject.thresholds:
+        return _with_concepts(replace(embedded, subject=subject), settings, insisted, words, exact, own)
+    parts, subject = [], subject.noting(*subject.images.notes)
+    for output in chosen_outputs(subject, choice):
+        reporting.note(f"Looking into the output {subject.classes[output]}")
+        one = replace(embedded, subject=one_output(subject, output))
+        parts.append(without_the_obvious(_with_concepts(one, settings, insisted, words, exact, own)))
+    return MultiLabelRun.of(subject, parts)
+
+
+def _with_concepts(
+    embedded: Embedded, settings: Settings, insisted: bool, words: Sequence[str] | None, exact: bool, own: Any
+) -> Run:
+    subject = embedded.subject
     if own is not None:
         pool = exactly(own_concepts(own, subject))
         run = Run(subject, pool, np.arange(len(pool.concepts)), settings)
@@ -150,7 +184,47 @@ def _prepared(
                 settings.changed(eraser="ortho"),
             )
         run = recipe(settings).prepare_run(replace(embedded, subject=subject), words, exact, settings)
+    run = with_absence_named(run) if subject.whole else run
     return with_causes(run) if settings.eraser_kind.takes_traits else run
+
+
+def _on_new_images(old: Run, inputs: Inputs, changes: dict[str, Any], choice: Choice) -> Run:
+    def with_own_causes(run: Run) -> Run:
+        if run.found is None:
+            return run
+        return replace(run, causes=on_new_images(run.causes, run.subject, run.found), advice=Advice())
+
+    if not isinstance(old, MultiLabelRun):
+        if choice[0] is not None:
+            raise ConxpError("The saved run is not multi-label, so it has no --outputs to choose from.")
+        return with_own_causes(with_new_images(old, inputs, changes))
+    named = None if choice[0] == "all" else named_outputs(with_both_sides(old.subject.spellings), *choice)
+    parts = old.parts if named is None else [old.output(old.subject.classes[output]) for output in named]
+    whole = with_new_images(replace(parts[0], subject=old.subject), inputs, changes).subject
+    again = (with_subject(part, one_output(whole, part.subject.output), changes) for part in parts)
+    return MultiLabelRun.of(whole, [*map(with_own_causes, again)])
+
+
+def _explained(run: Run, selected: Sequence[Behavior]) -> Run:
+    run = explain_behaviors(run, recipe(run.settings).select_images(run, selected))
+    return replace(run, subject=_with_note_on_words(run.subject.noting(*run.subject.images.notes), run))
+
+
+def _explained_outputs(run: Run, select: Callable[[Run], Sequence[Behavior]]) -> Run:
+    """A filter may leave an output with no behaviours, but not all of them."""
+    parts, refusals = list(run.parts), list[ConxpError]()
+    for place, part in enumerate(parts):
+        try:
+            selected = select(part)
+        except ConxpError as refusal:
+            selected, refusals = [], [*refusals, refusal]
+        try:
+            parts[place] = _explained(part, selected)
+        except Interrupted as stop:
+            raise Interrupted(MultiLabelRun.of(run.subject, [*parts[:place], stop.run])) from None
+    if len(refusals) == len(parts):
+        raise refusals[0]
+    return MultiLabelRun.of(run.subject, parts)
 
 
 def explain_behaviors(run: Run, behaviors: Sequence[Behavior]) -> Run:

@@ -27,6 +27,9 @@ class Source:
     """The images' features, if the user has them already. `model` is then the head."""
     single_label: bool = False
     """The highest output is the answer, though the model looks multi-label."""
+    multi_label: bool = False
+    """Each output is a yes-or-no answer, though the model and the labels leave that in doubt."""
+    threshold: Any = None
 
     @property
     def is_zero_shot(self) -> bool:
@@ -50,7 +53,8 @@ class Source:
     @property
     def own_options(self) -> list[str]:
         """The options given that only a model of the user's own can take."""
-        return [name for name in ("weights", "layer", "probe") if getattr(self, name)]
+        given = [name for name in ("weights", "layer", "probe", "multi_label") if getattr(self, name)]
+        return [name.replace("_", "-") for name in given] + ["threshold"] * (self.threshold is not None)
 
 
 @dataclass(frozen=True, eq=False)

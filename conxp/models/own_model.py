@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 import os
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -24,10 +25,12 @@ from conxp.models.cutting.splitting import split
 from conxp.models.embedding import embed
 from conxp.models.heads import last_steps, linear_head, plain_head, two_sided
 from conxp.models.inputs import choose_preprocessing, sample_batch
-from conxp.models.loading.libraries import load_model, to_find_again
+from conxp.models.loading.libraries import Model, load_model, to_find_again
+from conxp.models.multi_label import Signs, match_marks, read_labels, require_fitting_order
 from conxp.models.outputs import Outputs, match_outputs, settle_order
-from conxp.models.probe import fit_probe
+from conxp.models.probe import fit_probe, fit_probes
 from conxp.models.subject import Subject, predict
+from conxp.models.thresholds import all_logits, last_of, read_thresholds, say_yes
 from conxp.oracles.logits import Head, as_affine, in_float64
 
 SIGMOID = "The model ends in a sigmoid, as a multi-label classifier does"
@@ -43,9 +46,13 @@ class Opened:
     matched: Outputs
     images: ImageSet
     """With their labels as the model reads them."""
+    thresholds: tuple[float, ...] = ()
+    """Those of a multi-label model."""
 
 
-def open_classifier(source: Source, images: ImageSet, classes: Listing | None = None) -> Opened:
+def open_classifier(
+    source: Source, images: ImageSet, classes: Listing | None = None, names: Names | None = None
+) -> Opened:
     given = () if classes is None else read_list(classes, phrases=True, distinct=False)
     if source.features is None:
         classifier, head, width = open_model(source, images)
@@ -55,19 +62,38 @@ def open_classifier(source: Source, images: ImageSet, classes: Listing | None = 
         head = None if source.probe else _float64_head(source.model, width)
 
     model = classifier.model
+    if head is None and given:
+        raise ConxpError("A probe's classes are those of the images, so it takes no --classes.")
+    signs = Signs() if head is None else _signs(source, model, head, width, given)
+    images, imagenet = read_labels(source, images, signs), bool(model and model.imagenet)
     if head is None:
-        if given:
-            raise ConxpError("A probe's classes are those of the images, so it takes no --classes.")
-        images = for_outputs(images, None)
+        images = images if images.multi_label else for_outputs(images, None)
         matched = Outputs(images.classes, tuple(range(len(images.classes))), "")
+    elif images.multi_label:
+        if not last_of(head)[1].weight[0].any() and signs.count == 2:
+            raise ConxpError(
+                "The model has one output, which is a choice between two classes. Give it a label for each "
+                "image, and no threshold."
+            )
+        images, matched = match_marks(images, signs, given, imagenet and signs.count == 1000)
     else:
-        count = head(torch.zeros(2, width, dtype=torch.float64)).reshape(2, -1).shape[1]
-        if not source.single_label:
-            _refuse_multi_label(model.multi_label if model else SIGMOID * _drops_sigmoid(source.model))
-        known = (model.classes, model.imagenet) if model else ((), False)
-        images = for_outputs(images, count)
-        matched = match_outputs(count, images.classes, given, *known)
-    return Opened(classifier, head, matched, images)
+        images = for_outputs(images, signs.count)
+        matched = match_outputs(signs.count or 0, images.classes, given, signs.names, imagenet)
+    if not images.multi_label:
+        return Opened(classifier, head, matched, images)
+    shown = matched.shown(images.classes, names)
+    spellings = {name: i for of in (images.classes, shown) for i, name in enumerate(of)}
+    return Opened(classifier, head, matched, images, read_thresholds(source.threshold, spellings, len(shown)))
+
+
+def _signs(source: Source, model: Model | None, head: Head, width: int, given: Sequence[str]) -> Signs:
+    count = head(torch.zeros(2, width, dtype=torch.float64)).reshape(2, -1).shape[1]
+    if model:
+        own = model.classes if len(model.classes) == count else ()
+        return Signs(count, given or own, model.multi_label, model.softmax)
+    before, last = last_steps(source.model)
+    sigmoid = isinstance(last, nn.Sigmoid) and getattr(before, "out_features", None) != 1
+    return Signs(count, given, SIGMOID * sigmoid, isinstance(last, nn.Softmax | nn.LogSoftmax))
 
 
 def open_model(source: Source, images: ImageSet, classes: int = 0) -> tuple[Classifier, Head | None, int]:
@@ -85,7 +111,8 @@ def open_model(source: Source, images: ImageSet, classes: int = 0) -> tuple[Clas
         classes=classes or len(images.classes),
     )
     model = replace(model, last=halves.last, notes=[*model.notes, *halves.notes])
-    model = replace(model, multi_label=SIGMOID) if halves.sigmoid else model
+    model = replace(model, multi_label=SIGMOID) if halves.ending == "sigmoid" else model
+    model = replace(model, multi_label="", softmax=True) if "softmax" in halves.ending else model
     weights = source.weights and os.path.abspath(user_path(source.weights))
     title = model.name + (f" with the weights in {Path(weights).name}" if weights else "")
     name, steps = (
@@ -119,35 +146,42 @@ def classify(
     else:
         features = _features(source, len(images))
     if head is None:
-        head, unseen = fit_probe(images, features, seed)
+        head, unseen = (fit_probes if opened.thresholds else fit_probe)(images, features, seed)
         splits = np.where(unseen & images.held_out, "test", "train")
         images = replace(images, splits=tuple(splits.tolist()))
         notes.append("The behaviours and the accuracy come from images that the probe was not fitted on.")
     elif not source.single_label and _hides_sigmoid(head, features):
-        _refuse_multi_label("The model's outputs lie between 0 and 1 but do not sum to 1, as a sigmoid's do")
-
-    predictions = predict(head, features)
-    matched = settle_order(opened.matched, images.labels, predictions)
-    classes = matched.shown(images.classes, names)
-    notes += [f"Outputs: {len(classes):,}, named by {matched.source}."] * bool(matched.source)
-    subject = Subject(classifier, images, features, head, classes, matched.of_class, predictions)
-    right, judged = subject.accuracy
-    if judged:
-        progress.note(f"Accuracy: {right / judged:.1%} on {judged:,} images")
-    return subject.noting(*notes)
-
-
-def _refuse_multi_label(evidence: str) -> None:
-    if evidence:
         raise ConxpError(
-            f"{evidence}, and conxp explains a choice of one class. If each image has one class and the "
-            "highest output is the model's answer, pass --single-label."
+            "The model's outputs lie between 0 and 1 but do not sum to 1, as a sigmoid's do. If it is "
+            "multi-label, give a head that ends in a linear layer. If each image has one class and the "
+            "highest "
+            "output is the model's answer, pass --single-label."
         )
 
-
-def _drops_sigmoid(head: Any) -> bool:
-    before, last = last_steps(head)
-    return isinstance(last, nn.Sigmoid) and getattr(before, "out_features", None) != 1
+    if opened.thresholds:
+        logits, matched = all_logits(head, features), opened.matched
+        require_fitting_order(matched, images.labels, logits)
+        predictions = say_yes(logits, opened.thresholds)
+    else:
+        predictions = predict(head, features)
+        matched = settle_order(opened.matched, images.labels, predictions)
+    classes = matched.shown(images.classes, names)
+    notes += [f"Outputs: {len(classes):,}, named by {matched.source}."] * bool(matched.source)
+    subject = Subject(
+        classifier,
+        images,
+        features,
+        head,
+        classes,
+        matched.of_class,
+        predictions,
+        thresholds=opened.thresholds,
+    )
+    right, judged = subject.accuracy
+    if judged:
+        title = "Multi-label, with every answer right" if opened.thresholds else "Accuracy"
+        progress.note(f"{title}: {right / judged:.1%} on {judged:,} images")
+    return subject.noting(*notes)
 
 
 def _hides_sigmoid(head: Head, features: np.ndarray) -> bool:

@@ -42,6 +42,9 @@ def reopened(old: Subject, given: Source | None = None, images: ImageSet | None 
     given, was = given or Source(), old.classifier
     if was.encoder and not any(getattr(given, name) for name in SAVED) and images is None:
         return old
+    if old.whole:
+        whole = reopened(old.whole, given, images)
+        return replace(old, classifier=whole.classifier, whole=whole)
     if was.kind == "features":
         raise ConxpError("The run was made from features alone, so there is no encoder for new images.")
     source = Source(**{name: getattr(given, name) or getattr(was.source, name) for name in SAVED})

@@ -33,7 +33,7 @@ class Subject:
     outputs: tuple[int, ...]
     """The output that stands for each of `images.classes`."""
     predictions: np.ndarray
-    """int64[N], into `classes`."""
+    """int64[N], into `classes`. For a multi-label model, int8[N, classes]: 1 for yes and 0 for no."""
     to_clip: np.ndarray | None = None
     """float64[CLIP's d, d]: the linear part of the map from features to CLIP's space."""
     extra_reference: np.ndarray | None = None
@@ -60,6 +60,11 @@ class Subject:
     """float16[len(reference()), CLIP's d]: CLIP's unit embeddings, and zeros where it has not looked."""
     device: str | None = None
     """Where its oracles run. It is not saved, and None is the best that there is."""
+    thresholds: tuple[float, ...] = ()
+    """For each output of a multi-label model, the sigmoid above which it says yes."""
+    whole: Subject | None = None
+    output: int = 0
+    """Where this is one output of a multi-label model: that model, and which output."""
 
     def noting(self, *notes: str) -> Subject:
         return replace(self, notes=tuple(dict.fromkeys(self.notes + notes)))
@@ -74,7 +79,9 @@ class Subject:
 
     @cached_property
     def labels(self) -> np.ndarray:
-        """int64[N], into `classes`, or UNLABELLED."""
+        """int64[N], into `classes`, or UNLABELLED. For a multi-label model, in the form of `predictions`."""
+        if self.thresholds:
+            return self.images.labels
         return np.array([*self.outputs, UNLABELLED], np.int64)[self.images.labels]
 
     @property
@@ -91,13 +98,14 @@ class Subject:
     @property
     def judged(self) -> np.ndarray:
         """bool[N]: the labelled held-out images."""
-        return self.images.held_out & (self.labels != UNLABELLED)
+        return self.images.held_out & self.images.labelled
 
     @property
     def accuracy(self) -> tuple[int, int]:
         """Of the judged images, how many are classified correctly, and how many there are."""
         judged = self.judged
-        return int((self.labels == self.predictions)[judged].sum()), int(judged.sum())
+        right = (self.labels == self.predictions) | (self.labels == UNLABELLED)
+        return int(right.reshape(len(judged), -1).all(1)[judged].sum()), int(judged.sum())
 
     def reference(self, rows: np.ndarray | Sequence[int] | None = None) -> np.ndarray:
         """The reference set's features; with `rows`, leaving out the run's other images."""

@@ -8,6 +8,8 @@ from typing import Literal
 
 import numpy as np
 
+from conxp.concepts.splits import correlations
+from conxp.data.images import UNLABELLED
 from conxp.errors import ConxpError, require_count
 from conxp.models.subject import Subject
 from conxp.oracles.presence import Trait
@@ -15,6 +17,9 @@ from conxp.pixels.edits import stretched
 from conxp.pixels.experiments import DONORS, Experiment, cast_for
 from conxp.pixels.lab import Lab
 from conxp.pixels.maps import Finder
+
+SAME_IMAGES = 0.7
+"""A correlation."""
 
 
 def _no_rows() -> np.ndarray:
@@ -48,6 +53,21 @@ class Cause:
     @property
     def words(self) -> tuple[str, ...]:
         return self.trait.words
+
+    @property
+    def output_name(self) -> str | None:
+        """In a multi-label model, the output X that it bears on. `toward` is then "X" or "no X"."""
+        return self.subject.classes[1] if self.subject and self.subject.whole else None
+
+    @cached_property
+    def other_label(self) -> str | None:
+        """In a multi-label model, another output whose label marks nearly the same images."""
+        if not (self.subject and (whole := self.subject.whole)):
+            return None
+        marks = np.where(whole.labels == UNLABELLED, whole.predictions, whole.labels)
+        (fits,) = correlations(np.isin(np.arange(len(marks)), self.rows)[:, None], marks)
+        best = int(fits.argmax())
+        return whole.classes[best] if best != self.subject.output and fits[best] >= SAME_IMAGES else None
 
     @property
     def turned(self) -> tuple[int, int, int] | None:

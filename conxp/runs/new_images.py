@@ -8,12 +8,13 @@ from typing import Any
 import torch
 
 from conxp.data.classes import find_class, without_negatives
-from conxp.data.sources import load_images
 from conxp.errors import ConxpError
 from conxp.models.clip import DEFAULT_CLIP
 from conxp.models.embedding import embed
+from conxp.models.multi_label import marks_for
 from conxp.models.reopening import adapter, reopened
-from conxp.models.subject import predict
+from conxp.models.subject import Subject, predict
+from conxp.models.thresholds import all_logits, one_output, say_yes
 from conxp.runs.preparation import Inputs, report_files
 from conxp.runs.run import Run
 
@@ -24,7 +25,8 @@ def with_new_images(run: Run, inputs: Inputs, settings: dict[str, Any]) -> Run:
     fixed = {
         name: getattr(inputs, name) for name in ("reference", "classes", "names", "prompts", "templates")
     }
-    fixed |= {"features": source.features} | {name: settings.get(name) or None for name in ("paper", "order")}
+    fixed |= {"features": source.features, "threshold": source.threshold}
+    fixed |= {name: settings.get(name) or None for name in ("paper", "order")}
     fixed["clip"] = None if inputs.clip in (DEFAULT_CLIP, old.clip, source.model) else inputs.clip
     fixed["size"] = settings.get("size") if run.pool.exact else None
     if given := [name for name, value in fixed.items() if value is not None]:
@@ -34,23 +36,41 @@ def with_new_images(run: Run, inputs: Inputs, settings: dict[str, Any]) -> Run:
             f"The saved run keeps only {len(run.order):,} words in order. Give a smaller --size."
         )
 
-    images = without_negatives(load_images(inputs.images, old.images.white), but=old.spellings)
-    old = reopened(old, source, images)
+    subject = _on_images(old.whole or old, inputs)
+    return with_subject(run, one_output(subject, old.output) if old.whole else subject, settings)
+
+
+def with_subject(run: Run, subject: Subject, settings: dict[str, Any]) -> Run:
+    if run.found is not None:
+        run = replace(run, found=run.found.take(range(len(run.found))[: settings.get("size")]))
+    return replace(run, subject=subject, settings=run.settings.changed(**settings), behaviors=())
+
+
+def _on_images(old: Subject, inputs: Inputs) -> Subject:
+    images = inputs.load(old.images.white)
+    if old.thresholds:
+        images = marks_for(images, old.spellings, old.classes)
+    elif images.multi_label:
+        raise ConxpError("These images have several labels each, and the run's model chooses one class.")
+    else:
+        images = without_negatives(images, but=old.spellings)
+    old = reopened(old, inputs.source, images)
     assert old.classifier.encoder
     images, raw = embed(images, old.classifier.encoder, device=inputs.device)
     report_files(images)
     features = adapter(old)(torch.tensor(raw)).numpy()
-    subject = replace(
+    if old.thresholds:
+        predictions = say_yes(all_logits(old.head, features), old.thresholds)
+    else:
+        predictions = predict(old.own_head, raw) if old.own_head else predict(old.head, features)
+    return replace(
         old,
         images=images,
         features=features,
         outputs=tuple(find_class(name, old.spellings) for name in images.classes),
-        predictions=predict(old.own_head, raw) if old.own_head else predict(old.head, features),
+        predictions=predictions,
         extra_reference=old.reference(),
         outside_reference=True,
         clip_embeddings=None,
         device=inputs.device,
     )
-    if run.found is not None:
-        run = replace(run, found=run.found.take(range(len(run.found))[: settings.get("size")]))
-    return replace(run, subject=subject, settings=run.settings.changed(**settings), behaviors=())

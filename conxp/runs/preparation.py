@@ -12,16 +12,19 @@ from conxp import progress
 from conxp.concepts import alignment
 from conxp.concepts.lending import lent_rows, quick_encoder
 from conxp.concepts.words import all_words, read_templates, unit
-from conxp.data.classes import Names, for_outputs, require_single_labels
+from conxp.data.classes import Names, for_outputs
 from conxp.data.images import ImageSet
+from conxp.data.marks import with_matrix
 from conxp.data.sources import load_images
 from conxp.data.textfiles import Listing
 from conxp.errors import ConxpError, require_options
 from conxp.models.classifier import Source
 from conxp.models.clip import DEFAULT_CLIP, Clip, load_clip
 from conxp.models.embedding import embed
+from conxp.models.multi_label import require_single_labels
 from conxp.models.own_model import classify, open_classifier
 from conxp.models.subject import Subject
+from conxp.models.thresholds import with_both_sides
 from conxp.oracles.devices import encoding_device
 from conxp.runs.run import Run
 from conxp.runs.selection import WITHOUT_CLOSED_FORM, Pool, build_pool, order_pool
@@ -31,8 +34,9 @@ from conxp.wording import abridged
 
 MOST_NAMED = 10
 
-ClassCheck = Callable[[Mapping[str, int], Sequence[int]], None]
-"""Given every spelling of every class, and the outputs that the data has, before any image is embedded."""
+ClassCheck = Callable[[Mapping[str, int], Sequence[int], bool], None]
+"""Given, before any image is embedded: every spelling of every class, the outputs that the data has, and
+whether the model is multi-label."""
 Look = Literal["whole", "sample", "none"]
 """How much of the images CLIP sees, beside a model of the user's own."""
 
@@ -43,6 +47,7 @@ class Inputs:
 
     source: Source
     images: Any
+    labels: Any = None
     reference: Any = None
     classes: Listing | None = None
     names: Names | None = None
@@ -59,6 +64,15 @@ class Inputs:
             model, **{name: options.pop(name) for name in Source.__annotations__ if name in options}
         )
         return cls(source, images, **options | ({"clip": source.clip} if source.clip else {}))
+
+    def load(self, white: float | None = None) -> ImageSet:
+        images = load_images(self.images, white)
+        if self.labels is not None and images.root and images.labelled.any():
+            raise ConxpError(
+                "These images have labels already, and an order of their own. With labels, give their paths "
+                "as a list."
+            )
+        return images if self.labels is None else with_matrix(images, self.labels)
 
     def require_consistent(self) -> None:
         source = self.source
@@ -88,25 +102,32 @@ class Embedded:
 
 
 def embed_inputs(
-    inputs: Inputs, seed: int = 0, check: ClassCheck | None = None, look: Look = "whole"
+    inputs: Inputs,
+    seed: int = 0,
+    check: ClassCheck | None = None,
+    look: Look = "whole",
+    *,
+    multi_label: bool = False,
 ) -> Embedded:
+    """`multi_label`: the caller can take such a model."""
     inputs.require_consistent()
     encoding_device(inputs.device)
     templates, prompts = read_templates(inputs.templates), read_templates(inputs.prompts)
-    source, images, device = inputs.source, load_images(inputs.images), inputs.device
+    source, images, device = inputs.source, inputs.load(), inputs.device
     extra = None if inputs.reference is None else _not_among(load_images(inputs.reference), images)
-    if not source.single_label:
-        require_single_labels(images.classes)
-    opened = None if source.is_zero_shot else open_classifier(source, images, inputs.classes)
+    if source.is_zero_shot:
+        require_single_labels(source, images)
+    opened = None if source.is_zero_shot else open_classifier(source, images, inputs.classes, inputs.names)
+    if opened and opened.thresholds and not multi_label:
+        raise ConxpError("The model is multi-label, which only `conxp explain` takes, and without --paper.")
     images = opened.images if opened else for_outputs(images, None)
     if opened:
         classes, outputs = opened.matched.shown(images.classes, inputs.names), opened.matched.of_class
     else:
         classes, outputs = zero_shot_classes(images, inputs.classes, inputs.names)
     if check:
-        check(
-            dict(zip(images.classes, outputs, strict=True)) | {n: i for i, n in enumerate(classes)}, outputs
-        )
+        spellings = dict(zip(images.classes, outputs, strict=True)) | {n: i for i, n in enumerate(classes)}
+        check(with_both_sides(spellings) if images.multi_label else spellings, outputs, images.multi_label)
     _require_enough(images, extra, mapped=opened is not None and look != "none")
     if opened and look == "none":
         subject = classify(opened, source, images, inputs.names, seed, device)

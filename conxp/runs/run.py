@@ -102,6 +102,19 @@ class Run:
     """Best first. Those behind mistakes come before those behind right answers."""
     advice: Advice = field(default_factory=Advice)
 
+    @property
+    def parts(self) -> tuple[Run, ...]:
+        """The runs that each choose one class: itself, or for a multi-label model, those of its outputs."""
+        return (self,)
+
+    def owner(self, behavior: Behavior) -> Run:
+        """The part that has this behaviour."""
+        return self
+
+    def single(self) -> Run:
+        """Itself. A multi-label run refuses, and says how to choose an output."""
+        return self
+
     def behavior(self, label: str | None = None, predicted: str | None = None) -> ExplainedBehavior:
         """The one with this label and prediction. A label alone means its correctly classified images."""
         subject = self.subject

@@ -44,7 +44,9 @@ def worst(score: Mapping[str, Any], cell: Mapping[str, Any], mistakes: int) -> s
 
 def title(cause: Cause) -> str:
     first, *others = cause.words
-    return f'"{first}"' + f" (or {', '.join(others)})" * bool(others)
+    said = [f"or {', '.join(others)}"] * bool(others)
+    said += [f"nearly the images labelled {cause.other_label}"] * bool(cause.other_label)
+    return f'"{first}"' + f" ({'; '.join(said)})" * bool(said)
 
 
 def finding(cause: Cause, subject: Subject) -> str:
@@ -113,7 +115,8 @@ def in_training(cause: Cause, subject: Subject) -> str | None:
 
 def is_shortcut(cause: Cause) -> bool:
     """It causes mistakes, or is a thing apart that turns other pictures. Any other may be real evidence."""
-    return bool(len(cause.mistakes)) or (cause.evidence == "confirmed" and cause.trait.sharpness > 0)
+    apart = cause.trait.sharpness > 0 and not cause.other_label
+    return bool(len(cause.mistakes)) or (cause.evidence == "confirmed" and apart)
 
 
 def unexplained(causes: tuple[Cause, ...], subject: Subject) -> str | None:

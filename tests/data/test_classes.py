@@ -5,7 +5,7 @@ import pytest
 from toy import picture
 
 from conxp import ConxpError
-from conxp.data.classes import require_single_labels
+from conxp.data.classes import like_lists
 from conxp.data.sources import load_images
 from conxp.models.outputs import match_outputs, settle_order
 from conxp.runs.zero_shot import zero_shot_classes
@@ -66,9 +66,8 @@ def test_letter_case_merges_only_spellings_of_one_word(tmp_path):
         ["sea", "sky", "sun", "sea sky", "sea sun"],
     ],
 )
-def test_several_labels_in_a_cell_are_refused(labels):
-    with pytest.raises(ConxpError, match=r"lists several classes.*--single-label"):
-        require_single_labels(labels)
+def test_several_labels_in_a_cell_are_noticed(labels):
+    assert like_lists(labels)
 
 
 def test_names_with_commas_and_spaces_are_single_labels(tmp_path):
@@ -86,7 +85,7 @@ def test_names_with_commas_and_spaces_are_single_labels(tmp_path):
     ]
     labels += [f"{plant}, {state}" for plant in ("apple", "corn") for state in ("healthy", "scab")]
     images = table_of(tmp_path, labels)
-    require_single_labels(images.classes)
+    assert not like_lists(images.classes)
     assert sorted(labels_of(images)) == sorted(labels)
 
 

@@ -265,8 +265,7 @@ def test_labels_as_data_sets_give_them():
 
     assert labelled(-1, 1, None) == ["-1", "1", None] and labelled(-1, 2.0, -100) == [None, "2", None]
     for label, cause in (
-        ([1, 0, 1], "several labels"),
-        ([0, 1], "several labels"),
+        ([0.9, 0.1], "several labels"),
         (0.5, "the label 0.5"),
     ):
         with pytest.raises(ConxpError, match=cause):

@@ -78,8 +78,6 @@ def test_roboflows_folders(tmp_path):
     [
         ("id,label\n1,cat\n2,dog\n", "could mean test/1.jpg or train/1.jpg"),
         ("path,label\nx.jpg,cat\n", r"looked in .* and every folder below it.*'x.jpg'"),
-        ("id,cat,dog\n3,1,0\n2,1,1\n", "line 3, marks several classes"),
-        ("id,cat,dog\n3,1,0\n2,0,0\n", "line 3, marks no class"),
         ("id,age,dx\n3,40,cat\n", "no column 'label', only id, age, dx"),
         ("1,cat\n2,dog\n3,cat\n", "needs a header"),
         ("Pets, May\nid,breed\n2,dog\n3,cat\n", "line 2, .* may be the header"),

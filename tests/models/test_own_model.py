@@ -225,7 +225,7 @@ def test_a_sigmoid_over_several_outputs_is_single_label_only_if_the_user_says_so
     assert explain(lambda features: model[-1](features.float()).softmax(1), behaviors={}, **given)
 
 
-def test_a_model_whose_configuration_says_multi_label_is_refused(explain):
+def test_a_model_whose_configuration_says_multi_label_is_asked_about_single_labels(explain):
     transformers = pytest.importorskip("transformers")
     sizes = {"embedding_size": 4, "hidden_sizes": [8], "depths": [1], "num_labels": 3}
     config = transformers.ResNetConfig(problem_type="multi_label_classification", **sizes)

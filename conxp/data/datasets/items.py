@@ -27,9 +27,7 @@ RANDOM = (
     "the transform used for evaluation."
 )
 
-
-class Marked(int):
-    """The place of the 1 in a row of zeros. Beside single numbers, that row would be a list of classes."""
+Plain = str | int | tuple[Any, ...] | None
 
 
 @lru_cache
@@ -91,15 +89,13 @@ def image_key(image: Any) -> bytes:
     return hashlib.sha256(f"{pixels.shape}{pixels.dtype}".encode() + pixels.tobytes()).digest()
 
 
-def plain_label(label: Any, where: str) -> str | int | None:
-    """From a name, a whole number, or a row with a single 1."""
+def plain_label(label: Any, where: str) -> Plain:
+    """A name or a whole number. A row of marks, or a list of classes, is a tuple."""
     if label is None or isinstance(label, str):
         return label
-    values = as_array(label).ravel().tolist()
-    if len(values) > 1 and values.count(1) == 1 and values.count(0) == len(values) - 1:
-        return Marked(values.index(1))
+    values = as_array(sorted(label) if isinstance(label, set | frozenset) else label).ravel().tolist()
     if len(values) != 1:
-        raise ConxpError(f"{where} has several labels. Give one class for each image.")
+        return tuple(value if value == value else None for value in values)
     if isinstance(value := values[0], str) or value != value:
         return value if isinstance(value, str) else None
     if not isinstance(value, int | float) or value % 1 or abs(value) > MAX_LABEL:

@@ -9,6 +9,7 @@ import json
 import uuid
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -50,6 +51,11 @@ def from_parquet(root: Path, shards: Sequence[Path]) -> ImageSet:
     return ImageSet(tuple(names), *classes_of(labels), tuple(splits), (), home)
 
 
+def _element(kind: Any) -> Any:
+    """The kind of a column's cells, or of what they list."""
+    return kind[0] if isinstance(kind, list) else kind.get("feature", kind)
+
+
 def _unpacked(shard: Path, folder: Path, before: int) -> list[Label]:
     file = pq.ParquetFile(shard)
     require_few_enough(before + file.metadata.num_rows)
@@ -61,6 +67,7 @@ def _unpacked(shard: Path, folder: Path, before: int) -> list[Label]:
     features = (
         json.loads((schema.metadata or {}).get(b"huggingface", "{}")).get("info", {}).get("features", {})
     )
+    features = {name: _element(kind) for name, kind in features.items()}
     listed = {name: kind["names"] for name, kind in features.items() if "names" in kind}
     column = label_column(*listed) or label_column(*(name for name in schema.names if name not in images))
     classes, labels = dict(enumerate(listed.get(column, ()))), list[Label]()

@@ -19,11 +19,12 @@ from PIL import Image
 from conxp import progress
 from conxp.data.classes import number_labels
 from conxp.data.datasets.forms import Form, extremes, is_scaled
-from conxp.data.datasets.items import RANDOM, Marked, image_and_label, image_key, plain_label
+from conxp.data.datasets.items import RANDOM, Plain, image_and_label, image_key, plain_label
 from conxp.data.datasets.loaders import indexed
 from conxp.data.datasets.taps import Tap, Watch, tapped, watch
 from conxp.data.depth import on_one_scale
 from conxp.data.images import UNLABELLED, ImageSet, require_few_enough
+from conxp.data.marks import Labelled, as_cells, from_cells, from_lists
 from conxp.data.pictures import UnreadableImage, as_array, is_deep, scaled_key
 from conxp.errors import ConxpError
 
@@ -31,7 +32,7 @@ UNREADABLE = (OSError, UnreadableImage, Image.DecompressionBombError)
 REPEATS, READ_TWICE = 16, 64
 """To notice a random data set, one item is read so often, and so many are read twice."""
 
-Label = tuple[str | int | None, Mapping[int, str]]
+Label = tuple[Plain, Mapping[int, str]]
 """With the class names of the data set that it came from unchanged, if there is one."""
 
 
@@ -181,9 +182,38 @@ def _checked(transform: _Transform, seen: Watch, dataset: Any, row: int) -> _Tra
     raise _Unaccounted
 
 
-def classes_of(labels: Sequence[Label]) -> tuple[np.ndarray, tuple[str, ...]]:
-    if {Marked, int} <= {type(label) for label, _ in labels}:
-        raise ConxpError("Some images have several labels. Give one class for each image.")
+def _from_rows(labels: Sequence[Label]) -> Labelled:
+    """Rows of marks, or else lists of classes."""
+    rows = [label if isinstance(label, tuple) else (label,) for label, _ in labels if label is not None]
+    given, names = np.array([label is not None for label, _ in labels]), max((n for _, n in labels), key=len)
+    if (cells := as_cells(rows)) is not None:
+        found, classes = from_cells(cells, [*map(str, range(cells.shape[1]))], [""] * len(cells))
+        if found.ndim == 1:
+            places = iter(found.tolist())
+            return classes_of([(label and next(places), own) for label, own in labels])
+        if sorted(names) == list(range(len(classes))):
+            classes = tuple(names[place] for place in sorted(names))
+    elif (kinds := {type(item) for row in rows for item in row}) - {str} and (
+        kinds != {int} or len({*map(len, rows)}) == 1
+    ):
+        raise ConxpError(
+            f"An image has several labels, {max(rows, key=len)!r:.40}. Give one class, or for a multi-label "
+            "model, a row of 0 and 1."
+        )
+    else:
+        found, classes = from_lists([[str(item) for item in row] for row in rows])
+        if names and {*classes} <= {*map(str, names)}:
+            whole = np.zeros((len(rows), max(names) + 1), np.int8)
+            whole[:, [*map(int, classes)]] = found
+            found, classes = whole, tuple(names.get(place, str(place)) for place in range(whole.shape[1]))
+    marks = np.full((len(labels), len(classes)), UNLABELLED, np.int8)
+    marks[given] = found
+    return marks, classes
+
+
+def classes_of(labels: Sequence[Label]) -> Labelled:
+    if any(isinstance(label, tuple) for label, _ in labels):
+        return _from_rows(labels)
     if any(isinstance(label, str) for label, _ in labels):
         return number_labels(["" if label is None else str(label) for label, _ in labels])
     numbers = np.array([UNLABELLED if label is None else label for label, _ in labels], np.int64)

@@ -129,7 +129,8 @@ class Tap:
 def _class_names(dataset: Any) -> tuple[dict[int, str], str | None]:
     """By label, and for a Hugging Face data set the column that holds the labels."""
     features = getattr(dataset, "features", None)
-    kinds = features.items() if isinstance(features, dict) else ()
+    kinds: Any = features.items() if isinstance(features, dict) else ()
+    kinds = [(column, getattr(kind, "feature", kind)) for column, kind in kinds]  # a list of classes has one
     listed = {column: kind.names for column, kind in kinds if type(getattr(kind, "names", 0)) is list}
     column = label_column(*listed)
     own = (getattr(dataset, name, None) for name in ("classes", "class_to_idx", "class_names"))

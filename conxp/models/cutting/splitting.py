@@ -40,8 +40,8 @@ class Halves:
     """A float64 copy, from [B, d] to logits. None for a backbone."""
     width: int
     """d, the number of features."""
-    sigmoid: bool = False
-    """The model ends in a sigmoid over several outputs, which the head lacks."""
+    ending: str = ""
+    """The model's last step over several outputs, which the head lacks: a sigmoid, say, or a softmax."""
     last: LastMap | None = None
     """The part of the model that the head's last linear layer, or a probe, stands for."""
     notes: tuple[str, ...] = ()
@@ -98,9 +98,9 @@ def split(
             + _remedy(seen, "a layer after the pooling")
         )
     encoder = _encoder(model, seen, cut, preprocess, name)
-    sigmoid = cut.ending == "sigmoid" and output.tensor.shape[1] > 1
+    ending = (cut.ending or "") * (output.tensor.shape[1] > 1)
     notes = (f"Of the model's outputs, conxp explains {key!r}.",) * (needs_head and len(seen.outputs) > 1)
-    return Halves(encoder, two_sided(cut.head) if needs_head else None, cut.width, sigmoid, cut.last, notes)
+    return Halves(encoder, two_sided(cut.head) if needs_head else None, cut.width, ending, cut.last, notes)
 
 
 def _remedy(seen: Observed, layer: str) -> str:

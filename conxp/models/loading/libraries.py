@@ -45,6 +45,8 @@ class Model:
     """The tensors that its files lacked, and that hold random numbers."""
     multi_label: str = ""
     """What shows that each output is a yes-or-no answer of its own, if anything does."""
+    softmax: bool = False
+    """It ends in one, and so chooses one class."""
     saved_as: Mapping[str, Keys] = field(default_factory=dict)
     """For each tensor that came from `--weights`, the keys that lead to it in that file."""
     last: LastMap | None = None

@@ -11,7 +11,7 @@ import hashlib
 import os
 import shutil
 from collections.abc import Collection, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from pathlib import Path
 from typing import NamedTuple
@@ -24,6 +24,9 @@ from conxp.files import write_atomically
 MANIFEST = "manifest.json"
 FORMAT = "conxp-run"
 REPORT, THUMBNAILS = "report.html", "thumbnails.parquet"
+OUTPUTS = "outputs"
+"""In a multi-label run, it holds a folder for each output."""
+WITHIN = "within"
 STAGING = ".conxp-unfinished"
 LOCK = ".conxp-lock"
 PENDING = ".conxp-pending"
@@ -87,6 +90,17 @@ def holding(folder: Path, manifests: Collection[bytes]) -> Iterator[None]:
         yield
 
 
+def _remove_outputs(folder: Path, names: Collection[str]) -> None:
+    """Those of the run that is replaced. Anything that the user has put among them stays."""
+    for manifest in folder.glob(f"{OUTPUTS}/*/{MANIFEST}"):
+        if f'"{WITHIN}"'.encode() in manifest.read_bytes()[:100]:
+            for name in {*names, REPORT, THUMBNAILS, LOCK, MANIFEST}:
+                manifest.with_name(name).unlink(missing_ok=True)
+            with suppress(OSError):
+                manifest.parent.rmdir()
+                manifest.parent.parent.rmdir()
+
+
 def write_folder(folder: Path, files: Mapping[str, bytes], manifest: bytes, overwrite: bool = False) -> None:
     require_writable(folder, overwrite)
     staging = folder / STAGING
@@ -98,11 +112,13 @@ def write_folder(folder: Path, files: Mapping[str, bytes], manifest: bytes, over
                 write_atomically(staging / name, content)
             for stale in MANIFEST, REPORT, THUMBNAILS:
                 (folder / stale).unlink(missing_ok=True)
+            _remove_outputs(folder, {Path(name).name for name in files})
             (folder / PENDING).unlink(missing_ok=True)
             if command := _command.get():
                 write_atomically(folder / PENDING, command.mark)
                 command.saved.append(folder)
             for name in (*files, MANIFEST):
+                (folder / name).parent.mkdir(parents=True, exist_ok=True)
                 (staging / name).replace(folder / name)
             shutil.rmtree(staging)
     except OSError as error:

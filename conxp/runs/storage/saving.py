@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import asdict, fields, replace
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -30,13 +30,15 @@ from conxp.models.classifier import Classifier, Source
 from conxp.models.heads import linear_head
 from conxp.models.reopening import reopened
 from conxp.models.subject import Subject
+from conxp.models.thresholds import one_output
 from conxp.oracles.logits import Head
 from conxp.runs.cause import Advice
+from conxp.runs.multi_label import MultiLabelRun, folder_of
 from conxp.runs.run import ExplainedBehavior, Run
 from conxp.runs.selection import Pool
 from conxp.runs.settings import OPTIONS, OWN, Settings
 from conxp.runs.storage.consistency import disagreement
-from conxp.runs.storage.folders import FORMAT, MANIFEST, STAGING, write_folder
+from conxp.runs.storage.folders import FORMAT, MANIFEST, OUTPUTS, STAGING, WITHIN, write_folder
 from conxp.runs.storage.packing import Arrays, pack, unpack
 
 FORMAT_VERSION = 2
@@ -51,6 +53,29 @@ manifests: WeakKeyDictionary[Run, set[bytes]] = WeakKeyDictionary()
 
 
 def save_run(run: Run, folder: str | os.PathLike[str], overwrite: bool = False) -> None:
+    """A multi-label run is its whole model's, and each output's in a folder that shares the large files."""
+    parts = run.parts if isinstance(run, MultiLabelRun) else ()
+    pool = replace(run.pool, classes=None, captions=None)  # an output that has none must inherit none
+    own = replace(run, pool=pool, behaviors=(), causes=()) if parts else run
+    folders, written = [folder_of(part.subject) for part in parts], []
+    files, manifest, arrays = _contents(own, {}, {})
+    for name, part in zip(folders, parts, strict=True):
+        theirs, said, _ = _contents(part, arrays, {WITHIN: manifest["files"][ARRAYS]})
+        written.append(_signed(said))
+        files |= {f"{name}/{file}": content for file, content in (theirs | {MANIFEST: written[-1]}).items()}
+    listed = {OUTPUTS: dict(zip(folders, map(_sha256, written), strict=True))} if parts else {}
+    write_folder(user_path(folder), files, content := _signed(manifest | listed), overwrite)
+    for each, signed in zip((run, *parts), (content, *written), strict=True):
+        manifests.setdefault(each, set()).add(signed)
+
+
+def _contents(
+    run: Run, shared: Arrays, within: dict[str, str]
+) -> tuple[dict[str, bytes], dict[str, Any], Arrays]:
+    """Its files, its manifest and its arrays. One output's run keeps the whole model, and its own number."""
+    subject = run.subject
+    if whole := subject.whole:
+        run = replace(run, subject=replace(whole, notes=subject.notes, map_quality=subject.map_quality))
     vocabularies: list[Concepts] = []
     for vocabulary in (run.found, *(behavior.vocabulary for behavior in run.behaviors)):
         vocabularies += [vocabulary] if vocabulary is not None and vocabulary not in vocabularies else []
@@ -63,19 +88,25 @@ def save_run(run: Run, folder: str | os.PathLike[str], overwrite: bool = False) 
     }
     packed = {name: pack(part, name, arrays) for name, part in parts.items()}
     files = {
-        ARRAYS: _safetensors(arrays),
+        ARRAYS: _safetensors(
+            {k: v for k, v in arrays.items() if k not in shared or not np.array_equal(v, shared[k])}
+        ),
         EXPLANATIONS: _safetensors(dict(_explanation_arrays(run.behaviors))),
-        IMAGES: _parquet(_image_columns(run.subject)),
+        **({} if within else {IMAGES: _parquet(_image_columns(run.subject))}),
         RESULTS: _parquet(_result_columns(run.behaviors)),
     }
     manifest = (
-        _manifest(run, vocabularies)
+        {"format": FORMAT, "version": FORMAT_VERSION, **within}
+        | _manifest(run, vocabularies)
+        | ({"output": subject.output} if whole else {})
         | packed
         | {"files": {name: _sha256(content) for name, content in files.items()}}
     )
-    content = json.dumps(manifest | {"checksum": _checksum(manifest)}, indent=1).encode()
-    write_folder(user_path(folder), files, content, overwrite)
-    manifests.setdefault(run, set()).add(content)
+    return files, manifest, arrays
+
+
+def _signed(manifest: dict[str, Any]) -> bytes:
+    return json.dumps(manifest | {"checksum": _checksum(manifest)}, indent=1).encode()
 
 
 def _checksum(manifest: dict[str, Any]) -> str:
@@ -87,12 +118,11 @@ def _checksum(manifest: dict[str, Any]) -> str:
 def _manifest(run: Run, vocabularies: list[Concepts]) -> dict[str, Any]:
     subject, images = run.subject, run.subject.images
     return {
-        "format": FORMAT,
-        "version": FORMAT_VERSION,
         "libraries": {"conxp": __version__} | {name: version(name) for name in LIBRARIES},
         "models": subject.about,
         "settings": _options(run.settings),
         "classes": subject.classes,
+        **({"thresholds": subject.thresholds} if subject.thresholds else {}),
         **{name: _head_layers(getattr(subject, name)) for name in HEADS},
         "features": {"centered": subject.centered, "outside_reference": subject.outside_reference},
         "images": {
@@ -182,8 +212,8 @@ def _image_columns(subject: Subject) -> dict[str, Any]:
         "raw_path": pa.array([None if name.isascii() else name for name in names], pa.binary()),
         "sha256": [key.hex() for key in images.keys],
         "split": list(images.splits),
-        "label": images.labels,
-        "prediction": subject.predictions,
+        "label": images.labels.tolist(),
+        "prediction": subject.predictions.tolist(),
     }
 
 
@@ -213,6 +243,12 @@ def _sha256(content: bytes) -> str:
     return hashlib.sha256(content).hexdigest()
 
 
+class _Opened(NamedTuple):
+    run: Run
+    manifest: dict[str, Any]
+    arrays: Arrays
+
+
 def load_run(
     folder: str | os.PathLike[str],
     *,
@@ -239,20 +275,34 @@ def load_run(
         code = {"eraser": eraser, "method": method}
         return Settings().changed(**saved | {k: v for k, v in code.items() if v and saved[k].endswith(OWN)})
 
-    try:
+    def opened(folder: Path, outer: _Opened | None = None) -> _Opened:
         manifest, content = _read_manifest(folder)
-        files = {name: (folder / name).read_bytes() for name in (ARRAYS, EXPLANATIONS, IMAGES, RESULTS)}
+        if WITHIN in manifest and outer is None:
+            if not ((above := folder.resolve().parent.parent) / MANIFEST).is_file():
+                raise ConxpError(
+                    f"{folder} is one output of a multi-label run, and opens only inside that run's folder."
+                )
+            outer = opened(above)
+        names = (ARRAYS, EXPLANATIONS, RESULTS, *[IMAGES] * (outer is None))
+        files = {name: (folder / name).read_bytes() for name in names}
         if changed := [name for name in files if _sha256(files[name]) != manifest["files"][name]]:
             raise ValueError(f"{changed[0]} does not match its checksum")
-        arrays = load(files[ARRAYS])
+        if outer and _sha256(content) not in outer.manifest[OUTPUTS].values():
+            raise ValueError(f"{folder.name} belongs to another run")
+        arrays = (outer.arrays if outer else {}) | load(files[ARRAYS])
         explanations, results = load(files[EXPLANATIONS]), _columns(files[RESULTS])
         if manifest["version"] == 1:
             concepts, vocabularies = _upgrade(manifest, arrays, explanations)
         else:
             concepts, vocabularies = (unpack(manifest[name], arrays) for name in ("pool", "vocabularies"))
-        subject = _subject(manifest, arrays, _columns(files[IMAGES]), images, head)
-        if any(given is not None for given in (model, weights, preprocess)):
+        subject = (
+            outer.run.subject if outer else _subject(manifest, arrays, _columns(files[IMAGES]), images, head)
+        )
+        if outer is None and any(given is not None for given in (model, weights, preprocess)):
             subject = reopened(subject, Source(model, weights, preprocess=preprocess))
+        if "output" in manifest:
+            notes, quality = tuple(manifest["models"]["notes"]), manifest["models"].get("map_quality")
+            subject = replace(one_output(subject, manifest["output"]), notes=notes, map_quality=quality)
         known = [arrays.get(f"pool.{name}") for name in ("classes", "captions")]
         run = Run(
             subject,
@@ -269,7 +319,14 @@ def load_run(
         if "checksum" not in manifest and (part := disagreement(run, *counts)):
             raise ValueError(f"{MANIFEST} and the other files disagree about {part}")
         manifests[run] = {content}
-        return run
+        return _Opened(run, manifest, arrays)
+
+    try:
+        whole = opened(folder)
+        if parts := [opened(folder / name, whole).run for name in whole.manifest.get(OUTPUTS, ())]:
+            manifests[run := MultiLabelRun.of(whole.run.subject, parts)] = manifests[whole.run]
+            return run
+        return whole.run
     except ConxpError:
         raise
     except (OSError, ValueError, LookupError, TypeError, AttributeError, SafetensorError) as error:
@@ -329,7 +386,7 @@ def _subject(
     paths = zip(table["path"], table["raw_path"], strict=True)
     images = ImageSet(
         tuple(os.fsdecode(raw or path) for path, raw in paths),
-        np.array(table["label"], np.int64),
+        np.array(table["label"], kind := np.int8 if "thresholds" in manifest else np.int64),
         tuple(about["classes"]),
         tuple(table["split"]),
         tuple(map(bytes.fromhex, table["sha256"])),
@@ -346,7 +403,8 @@ def _subject(
         images,
         classes=tuple(manifest["classes"]),
         outputs=tuple(about["outputs"]),
-        predictions=np.array(table["prediction"], np.int64),
+        predictions=np.array(table["prediction"], kind),
+        thresholds=tuple(manifest.get("thresholds", ())),
         clip=models.get("clip", ""),
         templates=tuple(models.get("templates", ())),
         map_quality=models.get("map_quality"),
