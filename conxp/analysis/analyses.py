@@ -58,6 +58,7 @@ def analyze(
     """behavior: one of the run's; a label, with `predicted` for a confusion; a mask or rows; or a predicate,
     which is given an `Example`. Images that the run has not explained as a behaviour are explained now.
     """
+    run = run.owner(behavior) if isinstance(behavior, Behavior) else run.single()
     if behavior is None and predicted is None and len(run.behaviors) == 1:
         behavior = run.behaviors[0]
     if behavior is None and predicted is None:

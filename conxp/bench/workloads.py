@@ -176,7 +176,7 @@ def _of_run(name: str, run: Run, options: Mapping[str, str], images: int, eraser
 
     if not isinstance(run, Run):
         raise ConxpError(f"A workload is a name, a path, a run or oracles, not a {type(run).__name__}.")
-    if not run.behaviors:
+    if not run.single().behaviors:
         raise ConxpError("The run has no behaviours, and so no vocabulary to enumerate over.")
     if eraser:
         run = replace(run, settings=replace(run.settings, eraser=eraser))

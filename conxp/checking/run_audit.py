@@ -50,9 +50,10 @@ def audit_run(
     with progress.bar("Auditing images", sum(map(len, run.behaviors)) * len(names)) as advance:
         for name in names:
             for behavior in run.behaviors:
+                part = run.owner(behavior)
                 if name not in (None, behavior.settings.eraser):
-                    behavior = run.explain(behavior, behavior.vocabulary, eraser=name, engine="auto")
-                entries.append(_entry(run, behavior, time_limit, top, seed))
+                    behavior = part.explain(behavior, behavior.vocabulary, eraser=name, engine="auto")
+                entries.append(_entry(part, behavior, time_limit, top, seed))
                 advance(len(behavior))
     return entries
 

@@ -84,7 +84,7 @@ def verify_run(
         for turn, index in enumerate(np.argsort([len(b) for b in run.behaviors], kind="stable").tolist()):
             quota = None if z3 is None else (z3 + turn) // count
             seconds, started = time_limit and time_limit / (count - turn), time.monotonic()
-            verified[index] = _verify(run, run.behaviors[index], seconds, quota)
+            verified[index] = _verify(run.owner(run.behaviors[index]), run.behaviors[index], seconds, quota)
             if time_limit and seconds:
                 time_limit -= min(seconds, time.monotonic() - started)
             advance(len(run.behaviors[index]))

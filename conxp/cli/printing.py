@@ -12,7 +12,7 @@ from rich.padding import Padding
 from rich.table import Table
 
 from conxp.behaviors.cells import FEW_IMAGES
-from conxp.cli.terminal import console, indented, print_json, text
+from conxp.cli.terminal import console, indented, plain_table, print_json, text
 from conxp.progress import printable
 from conxp.report.page import write_report
 from conxp.runs.run import Run
@@ -63,9 +63,11 @@ def print_run(run: Run, folder: Path | None, as_json: bool = False, tables: bool
     if as_json:
         print_json(summary | {"run": folder and str(folder)})
         return
-    out, has_causes = console(), run.found is not None
+    out, has_causes = console(), run.parts[0].found is not None
     for line in f"Model: {summary['model']}", *summary["notes"], *filter(None, summary["said"].values()):
         out.print(text(line))
+    if "outputs" in summary:
+        out.print("", _outputs_table(summary))
     if has_causes:
         print_causes(out, summary)
     if summary["behaviors"] and (tables or not has_causes):
@@ -77,6 +79,19 @@ def print_run(run: Run, folder: Path | None, as_json: bool = False, tables: bool
         out.print("--tables prints the proved explanations behind this.", style="dim")
     if folder:
         out.print(text(f"Saved in {folder}"), soft_wrap=True)
+
+
+def _outputs_table(summary: Summary) -> Table:
+    """Those of a multi-label model that the run explains."""
+    counts = ["false alarms", "misses", "hits"] if summary["judged"] else ["yes"]
+    return plain_table(
+        ["output", "threshold", *counts],
+        (
+            [row["name"], f"{row['threshold']:g}", *(f"{row[name.replace(' ', '_')]:,}" for name in counts)]
+            for row in summary["outputs"]
+            if row["folder"]
+        ),
+    )
 
 
 def print_causes(out: Console, summary: Summary) -> None:

@@ -85,7 +85,7 @@ class Case:
 
 def case_of(run: Run, image: str | os.PathLike[str] | int) -> Case:
     """By row, or by path or its end. The words are its behaviour's, or else the run's longest vocabulary."""
-    row = _find_row(run, image)
+    row = _find_row(run.single(), image)
     own = [behavior for behavior in run.behaviors if row in behavior.rows]
     if not run.behaviors:
         raise ConxpError("This run has no behaviours, and so no vocabulary.")

@@ -21,10 +21,12 @@ from conxp.errors import ConxpError
 from conxp.files import user_path, write_output
 from conxp.report import proofs
 from conxp.report.catalogue import Catalogue, as_text
+from conxp.report.index import index_page
 from conxp.report.matrix import confusion_matrix
 from conxp.report.places import find_places
 from conxp.report.templating import environment, source, uri
 from conxp.report.thumbnails import MOST_BYTES, make_thumbnails, pack_thumbnails, read_thumbnails
+from conxp.runs.multi_label import MultiLabelRun, folder_of
 from conxp.runs.run import Run
 from conxp.runs.steps import Steps
 from conxp.runs.storage.folders import MANIFEST, REPORT, STAGING, THUMBNAILS, holding
@@ -66,6 +68,8 @@ def write_report(
     if fix and not np.array_equal(fix.subject.features, run.subject.features):
         raise ConxpError("That fix is of another run. Give the run that `fix` was given.")
     home = None if folder is None else user_path(folder)
+    if isinstance(run, MultiLabelRun):
+        return _write_pages(run, None if path is None else user_path(path), home, thumbnails)
     saved = read_thumbnails(home / THUMBNAILS) if home else {}
     ours = None
     if home and os.access(home, os.W_OK) and ((home / MANIFEST).exists() or (home / STAGING).exists()):
@@ -83,9 +87,25 @@ def write_report(
     return written
 
 
+def _write_pages(run: MultiLabelRun, path: Path | None, home: Path | None, thumbnails: bool) -> Path:
+    """Each output's page goes in its folder, or if the front page is elsewhere, in a folder beside that."""
+    if path is None and home is None:
+        path = cache_folder() / "reports" / f"{digest(run.summary()).hex()[:12]}.html"
+    pages = {}
+    for name, part in run.outputs.items():
+        own = Path(folder_of(part.subject))
+        page = path and path.with_name(f"{path.stem}-{own.parent}") / f"{own.name}.html"
+        pages[name] = write_report(part, page, folder=home and home / own, thumbnails=thumbnails)
+    path = path or user_path(home or "") / REPORT
+    return write_output(path, index_page(run, home, path, pages, thumbnails).encode())
+
+
 def report_html(run: Run, thumbnails: bool = True, framed: bool = False) -> str:
     """`framed` puts the page in a frame, so that it can stand inside another, such as a notebook."""
-    page = _render(run, None, {}, thumbnails, framed)[0]
+    if isinstance(run, MultiLabelRun):
+        page = index_page(run, None, None, {}, thumbnails)
+    else:
+        page = _render(run, None, {}, thumbnails, framed)[0]
     return FRAME.format(html.escape(page)) if framed else page
 
 

@@ -13,6 +13,7 @@ import numpy as np
 from conxp.behaviors.frames import table, write_tables
 from conxp.behaviors.histograms import signed_word
 from conxp.progress import printable
+from conxp.runs.multi_label import MultiLabelRun, folder_of
 from conxp.runs.run import ExplainedBehavior, Run
 
 if TYPE_CHECKING:
@@ -121,6 +122,12 @@ def _cause_tables(run: Run) -> list[DataFrame]:
 
 def export_csv(run: Run, folder: str | os.PathLike[str]) -> list[Path]:
     """Writes behaviors.csv, findings.csv and images.csv, and any causes with their lists of paths."""
+    if isinstance(run, MultiLabelRun):
+        return [
+            path
+            for part in run.parts
+            for path in export_csv(part, Path(folder, Path(folder_of(part.subject)).name))
+        ]
     frames = [behaviors_table(run), findings_table(run.behaviors), images_table(run)]
     return write_tables(frames + (_cause_tables(run) if run.found is not None else []), folder)
 
