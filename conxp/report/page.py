@@ -69,7 +69,7 @@ def write_report(
         raise ConxpError("That fix is of another run. Give the run that `fix` was given.")
     home = None if folder is None else user_path(folder)
     if isinstance(run, MultiLabelRun):
-        return _write_pages(run, None if path is None else user_path(path), home, thumbnails)
+        return _write_pages(run, None if path is None else user_path(path), home, thumbnails, fix)
     saved = read_thumbnails(home / THUMBNAILS) if home else {}
     ours = None
     if home and os.access(home, os.W_OK) and ((home / MANIFEST).exists() or (home / STAGING).exists()):
@@ -87,7 +87,9 @@ def write_report(
     return written
 
 
-def _write_pages(run: MultiLabelRun, path: Path | None, home: Path | None, thumbnails: bool) -> Path:
+def _write_pages(
+    run: MultiLabelRun, path: Path | None, home: Path | None, thumbnails: bool, fix: Fix | None
+) -> Path:
     """Each output's page goes in its folder, or if the front page is elsewhere, in a folder beside that."""
     if path is None and home is None:
         path = cache_folder() / "reports" / f"{digest(run.summary()).hex()[:12]}.html"
@@ -97,7 +99,7 @@ def _write_pages(run: MultiLabelRun, path: Path | None, home: Path | None, thumb
         page = path and path.with_name(f"{path.stem}-{own.parent}") / f"{own.name}.html"
         pages[name] = write_report(part, page, folder=home and home / own, thumbnails=thumbnails)
     path = path or user_path(home or "") / REPORT
-    return write_output(path, index_page(run, home, path, pages, thumbnails).encode())
+    return write_output(path, index_page(run, home, path, pages, thumbnails, fix and fix.summary()).encode())
 
 
 def report_html(run: Run, thumbnails: bool = True, framed: bool = False) -> str:

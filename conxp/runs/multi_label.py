@@ -127,7 +127,10 @@ def _summary(run: MultiLabelRun) -> dict[str, Any]:
             "yes": int(whole.predictions[:, output].sum()),
             **{cell.replace(" ", "_"): int(of[output]) for cell, of in counts.items()},
             "folder": folder_of(run.outputs[name].subject) if name in parts else None,
-            **{key: parts[name][key] if name in parts else None for key in ("no_clear_cause", "advice")},
+            **{
+                key: parts[name][key] if name in parts else None
+                for key in ("no_clear_cause", "other_mistakes", "advice")
+            },
         }
         for output in worst_first(whole)
     ]
@@ -154,6 +157,7 @@ def _summary(run: MultiLabelRun) -> dict[str, Any]:
         "no_clear_cause": f"No clear cause for {'the mistakes of ' * (right < judged)}{abridged(unclear)}."
         if unclear
         else None,
+        "other_mistakes": None,
         "advice": {"said": [*advice]},
         "behaviors": [
             entry | {"output": name} for name, part in parts.items() for entry in part["behaviors"]

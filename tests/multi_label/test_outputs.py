@@ -224,9 +224,13 @@ def test_from_a_file_to_a_fixed_file(made, command, tmp_path, form):
     code, printed = command("explain", *shared, *model, *options)
     assert code == 0 and "false alarms" in printed and "conxp fix run" in printed
     out = tmp_path / ("fixed.onnx" if form == "onnx" else "fixed.safetensors")
-    assert json.loads(command("fix", "run", *again, "--out", out, "--json")[1].partition("\n}\n")[0] + "}")[
-        "recommended"
-    ]
+    assert json.loads(
+        command("fix", "run", *again, "--out", out, "--json", "--report", "fix.html")[1].partition("\n}\n")[0]
+        + "}"
+    )["recommended"]
+    assert (
+        "Refitted" in (tmp_path / "fix.html").read_text() and (tmp_path / "fix-outputs/1-dog.html").exists()
+    )
     if form == "onnx":
         assert torch.allclose(
             run_file(out, made.inputs[:9]).float()[:, ::2], whole(made.inputs[:9])[:, ::2], atol=1e-4
