@@ -7,15 +7,17 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
+from pandas import DataFrame
 
 from conxp.analysis import metrics
 from conxp.analysis.halves import explain_halves, explain_mixture
 from conxp.analysis.holdout import Holdout, hold_out
 from conxp.analysis.judgements import Relevance, given_relevance, read_relevance
 from conxp.analysis.language_model import LanguageModel
+from conxp.analysis.pixel_edits import Editor, pixel_edits
 from conxp.analysis.plausibility import plausibility, validity
 from conxp.analysis.repairs import Repair, find_repairs, is_mistake
 from conxp.analysis.specificity import specificity_table
@@ -30,11 +32,6 @@ from conxp.errors import ConxpError, require_choice, require_count
 from conxp.oracles.devices import light_work
 from conxp.progress import note, printable
 from conxp.runs.run import ExplainedBehavior, Rows, Run
-
-if TYPE_CHECKING:
-    from pandas import DataFrame
-
-    from conxp.analysis.pixel_edits import Editor
 
 Labels = str | os.PathLike[str] | Mapping[str, bool] | LanguageModel
 SECONDS, RANKED = 1, 1000
@@ -102,7 +99,6 @@ class Analysis:
 
     @cached_property
     def holdout(self) -> Holdout:
-        """For a cell of the confusion matrix, or a behaviour of the run, this is the report's split."""
         return hold_out(self.run, self.behavior)
 
     def tables(self, relevance: Labels | None = None, *, held_out: bool = False) -> dict[str, DataFrame]:
@@ -281,8 +277,6 @@ class Analysis:
             which is called on up to `most` of the images that the CXp covers.
         model, preprocess: needed if the run was given them as objects.
         """
-        from conxp.analysis.pixel_edits import pixel_edits
-
         require_count("most", most)
         cxp = cxp or next(iter(self.behavior.cxps), None)
         if cxp not in self.behavior.cxps or cxp is None:

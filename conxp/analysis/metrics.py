@@ -7,19 +7,17 @@ limit. Except in the histogram, an empty explanation does not count as explainin
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
+from pandas import DataFrame
 
 from conxp.behaviors.frames import table
 from conxp.behaviors.max_cover import exact_cover, greedy_cover
 from conxp.behaviors.tally import Explained, tally
 from conxp.engine.plan import Clock
-from conxp.engine.results import GUARANTEES, KINDS, Kind
+from conxp.engine.results import GUARANTEES, KINDS
 from conxp.errors import ConxpError, require_count
-
-if TYPE_CHECKING:
-    from pandas import DataFrame
 
 LISTING = ("kind", "rank", "explanation", "size", "covered", "images", "coverage", "guarantee")
 
@@ -66,28 +64,22 @@ def time_per_image(behavior: Explained) -> DataFrame:
     return table("time_per_image", ("seconds", "calls", "engine"), rows)
 
 
-def top_overlap(first: Explained, second: Explained, k: int) -> Iterator[tuple[Kind, int, int, int]]:
-    """For each kind and K up to `k`: how many explanations are among the top K of both, and of either."""
-    if tuple(first.words) != tuple(second.words):
-        raise ConxpError("The two halves have different vocabularies. Explain both in the same words.")
-    for kind in KINDS:
-        tops = [tally(half, kind, k).names() for half in (first, second)]
-        for top in range(1, k + 1):
-            one, other = (set(names[:top]) for names in tops)
-            yield kind, top, len(one & other), len(one | other)
-
-
 def generalizability(first: Explained, second: Explained, k: int = 5) -> DataFrame:
     """Definition 5.1 for K up to `k`, from two disjoint halves that were explained separately.
 
     `iou` is NaN where neither half has an explanation of that kind.
     """
     require_count("k", k)
-    return table(
-        "generalizability",
-        ("kind", "k", "shared", "union", "iou"),
-        ((*row, row[2] / row[3] if row[3] else np.nan) for row in top_overlap(first, second, k)),
-    )
+    if tuple(first.words) != tuple(second.words):
+        raise ConxpError("The two halves have different vocabularies. Explain both in the same words.")
+    rows = []
+    for kind in KINDS:
+        tops = [tally(half, kind, k).names() for half in (first, second)]
+        for top in range(1, k + 1):
+            one, other = (set(names[:top]) for names in tops)
+            rows.append((kind, top, len(one & other), len(one | other)))
+    frame = table("generalizability", ("kind", "k", "shared", "union"), rows)
+    return frame.assign(iou=frame["shared"] / frame["union"])
 
 
 def size_against_coverage(behavior: Explained) -> DataFrame:

@@ -5,10 +5,11 @@ from __future__ import annotations
 import os
 from collections.abc import Callable
 from pathlib import PurePath
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import torch
+from pandas import DataFrame
 from PIL import Image
 
 from conxp import progress
@@ -25,9 +26,6 @@ from conxp.models.embedding import embed
 from conxp.models.reopening import adapter, encoder_of
 from conxp.models.subject import predict
 from conxp.runs.run import ExplainedBehavior, Run
-
-if TYPE_CHECKING:
-    from pandas import DataFrame
 
 Editor = Callable[[Image.Image, str], Any]
 """Given a picture and a prompt, returns the edited picture."""
@@ -65,7 +63,7 @@ def pixel_edits(
     subject = run.subject
     encoder, adapt = encoder_of(subject, Source(model, preprocess=preprocess)), adapter(subject)
     if callable(edits):
-        covered = behavior.rows[holds(behavior, run.oracles(behavior), behavior.signs, [cxp])[:, 0]][:most]
+        covered = behavior.rows[holds(run, behavior, behavior.rows, [cxp])[:, 0]][:most]
         if not len(covered):
             raise ConxpError(f"{cxp} covers no image of {behavior.name!r}. Choose one of its own CXps.")
         edited = load_images(

@@ -98,7 +98,7 @@ def find_repairs(holdout: Holdout, behavior: Behavior, k: int = 3) -> dict[Aim, 
             f"A repair is for labelled images that are all classified wrongly, unlike {behavior.name!r}."
         )
     vocabulary, rows = holdout.vocabulary(behavior), np.union1d(np.flatnonzero(subject.judged), behavior.rows)
-    truth = erasure.shared_oracles(subject, vocabulary, rows, run.settings, truth=True)
+    truth = erasure.build_oracles(subject, vocabulary, rows, run.settings, truth=True)
     right, inside, held = (
         (subject.labels == subject.predictions)[rows],
         np.isin(rows, behavior.rows),

@@ -73,23 +73,7 @@ def signed_sets(findings: Sequence[Finding], n: int) -> tuple[np.ndarray, np.nda
     return members, signs
 
 
-def coverage(
-    oracles: HeadOracles,
-    image_signs: np.ndarray,
-    members: np.ndarray,
-    signs: np.ndarray,
-    kind: Kind,
-    assume_monotone: bool = False,
-) -> np.ndarray:
-    """uint8[N, M]: the guarantee's code where a signed set is a minimal explanation of an image, else 0.
-
-    `members` is bool[M, n], `signs` int8[M, n] and `image_signs` int8[N, n].
-    """
-    decider = decider_of(oracles, Plan(assume_monotone=assume_monotone))
-    return decider.judge(np.arange(len(oracles)), kind, members, _agreeing(image_signs, members, signs))
-
-
-def _agreeing(image_signs: np.ndarray, members: np.ndarray, signs: np.ndarray) -> np.ndarray:
+def agreeing(image_signs: np.ndarray, members: np.ndarray, signs: np.ndarray) -> np.ndarray:
     """bool[N, M]: the image has the set's signs."""
     counts = sum(
         (image_signs == sign).astype(np.float32) @ (members & (signs == sign)).T.astype(np.float32)
@@ -99,19 +83,19 @@ def _agreeing(image_signs: np.ndarray, members: np.ndarray, signs: np.ndarray) -
 
 
 def _coverage_of_the_best(
-    decider: Decider, kind: Kind, members: np.ndarray, agreeing: np.ndarray, top: int
+    decider: Decider, kind: Kind, members: np.ndarray, alike: np.ndarray, top: int
 ) -> np.ndarray:
-    """`coverage`, as far as the clock allows. A set that is not checked on every image gets a column of 0.
+    """uint8[N, M]: the guarantee's code where a set is a minimal explanation of an image with its signs.
 
-    Where each check is a search, one erasure bounds a set's coverage from above, and the rest are dropped
-    once `top` sets beat their bounds.
+    A set that the clock leaves unchecked on any image gets a column of 0. Where each check is a search, one
+    erasure bounds a set's coverage from above, and the rest are dropped once `top` sets beat their bounds.
     """
-    rows, codes = np.arange(len(decider)), np.zeros(agreeing.shape, np.uint8)
+    rows, codes = np.arange(len(decider)), np.zeros(alike.shape, np.uint8)
     with decider.clock:
         if decider.exact or decider.plan.assume_monotone:
-            return decider.judge(rows, kind, members, agreeing)
+            return decider.judge(rows, kind, members, alike)
         kept = decider.source.kept_grid(rows, members if kind == "axp" else ~members)
-        possible = agreeing & (kept == (kind == "axp"))
+        possible = alike & (kept == (kind == "axp"))
         bounds = possible.sum(0)
         # Short sets pass that one check on many images and are seldom sufficient, so the commonest go first.
         waiting, size = np.flatnonzero(bounds), 1
@@ -159,7 +143,7 @@ def top_findings(
     members, their_signs = members[members.any(1)], their_signs[members.any(1)]
     if not len(members):
         return ()
-    codes = _coverage_of_the_best(decider, kind, members, _agreeing(signs, members, their_signs), top)
+    codes = _coverage_of_the_best(decider, kind, members, agreeing(signs, members, their_signs), top)
     covered = np.count_nonzero(codes, axis=0)
     findings = []
     for i in np.lexsort((*members.T, members.sum(1), -covered))[: min(top, np.count_nonzero(covered))]:

@@ -5,15 +5,12 @@ from __future__ import annotations
 from collections import Counter
 from itertools import islice
 from math import comb
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from conxp.engine import masks
 from conxp.engine.small_sets import Score, beam
-
-if TYPE_CHECKING:
-    from conxp.oracles.heads import HeadOracles
+from conxp.oracles.heads import HeadOracles
 
 MOST_CELLS = 1 << 22
 LONGEST_TERM = 4

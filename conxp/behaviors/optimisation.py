@@ -11,7 +11,6 @@ import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -19,15 +18,15 @@ from conxp.behaviors.erasures import KeptCounts, kept_after, score_subsets
 from conxp.deciders import decider_of, explain_all
 from conxp.deciders.decider import Decider
 from conxp.deciders.table import Table
+from conxp.encodings import cpsat
 from conxp.engine import masks
 from conxp.engine.oracle import Linear, concepts_of
 from conxp.engine.plan import Clock
 from conxp.engine.results import GUARANTEES, Guarantee, Result
 from conxp.errors import ConxpError, require_count
+from conxp.oracles.heads import HeadOracles
 
-if TYPE_CHECKING:
-    from conxp.oracles.heads import HeadOracles
-
+SEARCH_LOGITS = 50_000_000
 UNIT = 1 << 20
 """A whole margin, as an integer."""
 Improved = tuple[np.ndarray | None, float]
@@ -117,8 +116,6 @@ def _sufficient_from_everything(oracles: HeadOracles, needed: int, standing: int
     found = _sufficient_from_axps(results, oracles.n, needed, standing)
     if not (found.concepts and clock.remaining and all(result.complete for result in results)):
         return replace(found, optimal=not found.concepts)
-    from conxp.encodings import cpsat
-
     alike = Counter(tuple(masks.to_ints(result.cxps.bits)) for result in results)
     (model, erased), served = cpsat.new_model(oracles.n), []
     for cxps, count in alike.items():
@@ -188,8 +185,6 @@ def _eliminate(owners: np.ndarray, harm: np.ndarray, spare: int) -> list[np.ndar
 
 
 def _erase_most(owners: np.ndarray, harm: np.ndarray, spare: int, known: int, clock: Clock) -> Improved:
-    from conxp.encodings import cpsat
-
     model, x = cpsat.new_model(harm.shape[1])
     lost = {owner: model.new_bool_var("") for owner in np.unique(owners).tolist()}
     for owner, row in zip(owners.tolist(), np.floor(harm * UNIT), strict=True):
@@ -198,13 +193,8 @@ def _erase_most(owners: np.ndarray, harm: np.ndarray, spare: int, known: int, cl
     return cpsat.improve(model, x, sum(x), known, clock)
 
 
-def most_changing(
-    oracles: HeadOracles, k: int = 3, time_limit: float | None = 3, logits: int = 50_000_000
-) -> ConceptSet:
-    """Up to `k` concepts whose erasure, all together, changes the most answers. The count is always exact.
-
-    `logits` bounds the work of the quick search.
-    """
+def most_changing(oracles: HeadOracles, k: int = 3, time_limit: float | None = 3) -> ConceptSet:
+    """Up to `k` concepts whose erasure, all together, changes the most answers. The count is always exact."""
     require_count("k", k)
     clock, everything = Clock(time_limit), np.arange(len(oracles))
     rows = everything[kept_after(oracles, everything, np.zeros(oracles.n, bool))]
@@ -213,7 +203,7 @@ def most_changing(
     def changed(erased: np.ndarray) -> np.ndarray:
         return len(rows) - kept(erased)
 
-    sets, counts, exhaustive = score_subsets(changed, oracles.n, k, kept.affordable(logits))
+    sets, counts, exhaustive = score_subsets(changed, oracles.n, k, kept.affordable(SEARCH_LOGITS))
     best, count = sets[0] & (counts[0] > 0), int(counts[0])
     optimal = exhaustive or count == len(rows)
     if not optimal and clock.remaining:
@@ -229,8 +219,6 @@ def most_changing(
 
 
 def _change_most(owners: np.ndarray, drops: np.ndarray, k: int, known: int, clock: Clock) -> Improved:
-    from conxp.encodings import cpsat
-
     model, x = cpsat.new_model(drops.shape[1])
     wins: dict[int, list] = {}
     for owner, row in zip(owners.tolist(), drops, strict=True):
@@ -244,8 +232,6 @@ def _change_most(owners: np.ndarray, drops: np.ndarray, k: int, known: int, cloc
 
 
 def _change_most_by_terms(terms: Mapping[int, int], n: int, k: int, known: int, clock: Clock) -> Improved:
-    from conxp.encodings import cpsat
-
     (model, x), score = cpsat.new_model(n), []
     for members, term in terms.items():
         if members and term:

@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING, Protocol
 import numpy as np
 
 from conxp.behaviors.histograms import histogram, signed_word
-from conxp.engine import masks
 from conxp.engine.results import Kind, Result
 from conxp.errors import require_count
 
@@ -81,7 +80,4 @@ def tally(behavior: Explained, kind: Kind, top: int | None = None, empty: bool =
     codes, end = np.concatenate([each.codes for each in found]), chosen.max(initial=-1) + 1
     starts = np.cumsum([0, *map(len, found)])
     listings = csc_array((codes, listed.places, starts), shape=(len(listed), len(found)))[:end].tocsr()
-    members, positive, negative = (
-        masks.unpack(bits[chosen], listed.n) for bits in (listed.bits, listed.positive, listed.negative)
-    )
-    return Tally(behavior.words, members, positive.astype(np.int8) - negative, listings[chosen])
+    return Tally(behavior.words, listed.members(end)[chosen], listed.signs(end)[chosen], listings[chosen])

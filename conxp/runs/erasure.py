@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -19,16 +18,8 @@ from conxp.oracles.heads import HeadOracles
 from conxp.oracles.registry import Fitting
 from conxp.runs.settings import Settings
 
-Made = TypeVar("Made")
-_latest: WeakKeyDictionary[Subject, dict[str, tuple[object, Any]]] = WeakKeyDictionary()
-
-
-def _remembered(subject: Subject, purpose: str, key: object, make: Callable[[], Made]) -> Made:
-    """The last thing made for each purpose is kept, since a run's behaviours mostly share their words."""
-    kept = _latest.setdefault(subject, {})
-    if purpose not in kept or kept[purpose][0] != key:
-        kept[purpose] = key, make()
-    return kept[purpose][1]
+_latest: WeakKeyDictionary[Subject, tuple[object, Eraser]] = WeakKeyDictionary()
+"""The last eraser is kept, since a run's behaviours mostly share their words."""
 
 
 def has_closed_form(subject: Subject, settings: Settings) -> bool:
@@ -57,7 +48,9 @@ def _mistaken(subject: Subject) -> dict[bytes, int]:
 
 def build_eraser(subject: Subject, vocabulary: Concepts, settings: Settings) -> Eraser:
     kind, key = settings.eraser_kind, (vocabulary, settings.eraser_kind, settings.seed)
-    return _remembered(subject, "eraser", key, lambda: kind.fit(fitting(subject, vocabulary, settings)))
+    if subject not in _latest or _latest[subject][0] != key:
+        _latest[subject] = key, kind.fit(fitting(subject, vocabulary, settings))
+    return _latest[subject][1]
 
 
 def build_oracles(
@@ -73,16 +66,6 @@ def build_oracles(
         build_eraser(subject, vocabulary, settings),
         predictions=(subject.labels if truth else subject.predictions)[rows],
         device=device if isinstance(subject.head, torch.nn.Module) else None,
-    )
-
-
-def shared_oracles(
-    subject: Subject, vocabulary: Concepts, rows: np.ndarray, settings: Settings, truth: bool = False
-) -> HeadOracles:
-    """For images that one behaviour after another is tried on."""
-    key = vocabulary, rows.tobytes(), settings, truth
-    return _remembered(
-        subject, "oracles", key, lambda: build_oracles(subject, vocabulary, rows, settings, truth)
     )
 
 

@@ -4,6 +4,7 @@ import subprocess
 import sys
 from itertools import combinations
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -183,7 +184,8 @@ def test_the_sets_for_a_whole_behaviour_are_optimal(head, n, seed):
     assert best.optimal and len(best.concepts) == min(len(kept) for kept in sets if served(kept) >= 16)
     most = max(changed(erased) for erased in sets if len(erased) <= 3)
     for logits in 1, 10**9:
-        found = most_changing(family, 3, None, logits)
+        with mock.patch("conxp.behaviors.optimisation.SEARCH_LOGITS", logits):
+            found = most_changing(family, 3, None)
         assert found.optimal and found.count == changed(found.concepts) == most
 
 
