@@ -18,14 +18,12 @@ from conxp.analysis.holdout import Holdout, hold_out
 from conxp.analysis.judgements import Relevance, given_relevance, read_relevance
 from conxp.analysis.language_model import LanguageModel
 from conxp.analysis.pixel_edits import Editor, pixel_edits
-from conxp.analysis.plausibility import plausibility, validity
-from conxp.analysis.repairs import Repair, find_repairs, is_mistake
+from conxp.analysis.repairs import AIMS, Aim, Effect, Repair, find_repairs, is_mistake
 from conxp.analysis.specificity import specificity_table
 from conxp.behaviors import optimisation
 from conxp.behaviors.cells import Behavior
 from conxp.behaviors.coverage import Finding
 from conxp.behaviors.frames import table
-from conxp.behaviors.repairs import AIMS, Aim
 from conxp.data.textfiles import fold
 from conxp.engine.threads import background
 from conxp.errors import ConxpError, require_choice, require_count
@@ -109,7 +107,7 @@ class Analysis:
         frames = []
         if relevance is not None:  # first, so that a bad file is refused at once
             labels = self._relevance(relevance)
-            frames += [plausibility(self.behavior, *labels), validity(self.behavior, *labels)]
+            frames += [metrics.plausibility(self.behavior, *labels), metrics.validity(self.behavior, *labels)]
         frames += [self.histogram(), self.explanations_per_image(), self.time_per_image()]
         frames += [self.individual_coverage(RANKED), self.size_against_coverage(), self.cumulative_coverage()]
         behaviors = self.run.behaviors
@@ -221,17 +219,7 @@ class Analysis:
 
     def repairs(self, k: int = 3) -> DataFrame:
         """Both aims' repairs, as measured on the held-out images."""
-        counts = (
-            "fixed",
-            "mistakes",
-            "broken",
-            "gained",
-            "others",
-            "others_right",
-            "cost",
-            "net",
-            "beyond_chance",
-        )
+        counts = *Effect.__annotations__, "cost", "net", "beyond_chance"
         rows = (
             (aim, ", ".join(repair.words), *(getattr(repair.held_out, name) for name in counts))
             for aim, repair in find_repairs(self.holdout, self.behavior, k).items()
@@ -240,11 +228,11 @@ class Analysis:
 
     def plausibility(self, relevance: Labels) -> DataFrame:
         """relevance: a file, a mapping from words to True or False, or a `LanguageModel`."""
-        return plausibility(self.behavior, *self._relevance(relevance))
+        return metrics.plausibility(self.behavior, *self._relevance(relevance))
 
     def validity(self, relevance: Labels, top: int | None = None) -> DataFrame:
         """The same for each explanation."""
-        return validity(self.behavior, *self._relevance(relevance), top)
+        return metrics.validity(self.behavior, *self._relevance(relevance), top)
 
     def _relevance(self, given: Labels) -> Relevance:
         if isinstance(given, LanguageModel):

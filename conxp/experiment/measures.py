@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from dataclasses import replace
 from itertools import compress
 from typing import Any
@@ -12,7 +11,6 @@ from pandas import DataFrame
 
 from conxp.analysis import metrics
 from conxp.analysis.judgements import Relevance
-from conxp.analysis.plausibility import plausibility
 from conxp.behaviors.tally import tally
 from conxp.checking.claims import verdicts_of
 from conxp.checking.relaxation import EXPLANATIONS, relaxation_rate
@@ -37,7 +35,7 @@ def measure(cell: Cell, oracles: HeadOracles, relevance: Relevance | None, seed:
         "cumulative_coverage": metrics.cumulative_coverage(cell.whole),
     }
     if relevance is not None:
-        tables["plausibility"] = plausibility(cell.whole, *relevance)
+        tables["plausibility"] = metrics.plausibility(cell.whole, *relevance)
     verdicts = _judge_sample(cell, oracles, seed)
     lines = [
         _counts(cell, kind)
@@ -109,11 +107,9 @@ def _judge_sample(cell: Cell, oracles: HeadOracles, seed: int) -> dict[Kind, dic
 
 def monotonicity(cell: Cell, oracles: HeadOracles, assume_monotone: bool, seed: int) -> DataFrame:
     """Table 3: Algorithm 3 on the commonest explanations."""
-
-    def lines() -> Iterator[dict[str, Any]]:
-        for kind in KINDS:
-            top = tally(cell.whole, kind, EXPLANATIONS).members
-            if len(top) and (rate := relaxation_rate(oracles, kind, top, assume_monotone, seed)):
-                yield {"kind": kind, **vars(rate)}
-
-    return DataFrame(lines())
+    lines = []
+    for kind in KINDS:
+        top = tally(cell.whole, kind, EXPLANATIONS).members
+        if rate := relaxation_rate(oracles, kind, top, assume_monotone, seed):
+            lines.append({"kind": kind, **vars(rate)})
+    return DataFrame(lines)

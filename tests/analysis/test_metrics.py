@@ -11,7 +11,7 @@ from scipy.sparse import csr_array
 
 from conxp import ConxpError
 from conxp.analysis import metrics
-from conxp.analysis.plausibility import plausibility, validity
+from conxp.analysis.metrics import plausibility, validity
 from conxp.behaviors.max_cover import exact_cover, greedy_cover
 from conxp.engine.results import PROVED, TESTED, Explanations, Result
 from conxp.report.graph import cooccurrence
