@@ -27,24 +27,22 @@ class Listed:
     signs: np.ndarray
 
 
-def _listed(run: Run, rows: np.ndarray, vocabulary: Concepts, results: Sequence[Result]) -> Listed:
-    return Listed(rows, vocabulary.words, results, erasure.signs(run.subject, vocabulary, rows, run.settings))
-
-
-def _explain(run: Run, rows: np.ndarray, vocabulary: Concepts, saturated: bool) -> Sequence[Result]:
-    """Saturation draws on these images' explanations alone."""
-    settings = run.settings
-    oracles = erasure.build_oracles(run.subject, vocabulary, rows, settings)
-    results = explain_all(oracles, **settings.enumeration)
-    if saturated and settings.method != "xpsatenum" and not _interrupted(results):
-        results = saturate(oracles, results, settings.time_limit, assume_monotone=settings.assume_monotone)
-    if _interrupted(results):
+def uninterrupted(results: Sequence[Result]) -> Sequence[Result]:
+    """Ctrl-C keeps what an enumeration had found, but a metric of that would mislead."""
+    if any(result.stopped == "interrupt" for result in results):
         raise KeyboardInterrupt
     return results
 
 
-def _interrupted(results: Sequence[Result]) -> bool:
-    return any(result.stopped == "interrupt" for result in results)
+def _explain(run: Run, rows: np.ndarray, vocabulary: Concepts, saturated: bool) -> Listed:
+    """Saturation draws on these images' explanations alone."""
+    settings = run.settings
+    oracles = erasure.build_oracles(run.subject, vocabulary, rows, settings)
+    results = uninterrupted(explain_all(oracles, **settings.enumeration))
+    if saturated and settings.method != "xpsatenum":
+        results = saturate(oracles, results, settings.time_limit, assume_monotone=settings.assume_monotone)
+    signs = erasure.signs(run.subject, vocabulary, rows, settings)
+    return Listed(rows, vocabulary.words, uninterrupted(results), signs)
 
 
 def explain_halves(
@@ -52,13 +50,9 @@ def explain_halves(
 ) -> tuple[Listed, Listed]:
     """Each half on its own, in words that were chosen without the second."""
     run = replace(holdout.run, settings=holdout.run.settings.changed(**changes))
-    halves = holdout.halves(behavior)
-    vocabulary = run.select_vocabulary(halves[0])
-    first, second = (
-        _listed(run, half.rows, vocabulary, _explain(run, half.rows, vocabulary, saturated))
-        for half in halves
-    )
-    return first, second
+    seen, held = holdout.halves(behavior)
+    vocabulary = run.select_vocabulary(seen)
+    return _explain(run, seen.rows, vocabulary, saturated), _explain(run, held.rows, vocabulary, saturated)
 
 
 def explain_mixture(
@@ -73,6 +67,7 @@ def explain_mixture(
         if (own.vocabulary, own.settings) == (vocabulary, run.settings):
             found.update(zip(own.rows.tolist(), own.results, strict=True))
     if new := [row for row in rows.tolist() if row not in found]:
-        found.update(zip(new, _explain(run, np.array(new), vocabulary, False), strict=True))
-    mixed = _listed(run, rows, vocabulary, [found[row] for row in rows.tolist()])
+        found.update(zip(new, _explain(run, np.array(new), vocabulary, False).results, strict=True))
+    signs = erasure.signs(run.subject, vocabulary, rows, run.settings)
+    mixed = Listed(rows, vocabulary.words, [found[row] for row in rows.tolist()], signs)
     return mixed, [(behavior.name, np.isin(rows, behavior.rows)) for behavior in behaviors]

@@ -13,8 +13,8 @@ import numpy as np
 from pandas import DataFrame
 
 from conxp.behaviors.frames import table
+from conxp.behaviors.histograms import Explained, Tally, tally
 from conxp.behaviors.max_cover import exact_cover, greedy_cover
-from conxp.behaviors.tally import Explained, Tally, tally
 from conxp.data.textfiles import fold
 from conxp.engine.plan import Clock
 from conxp.engine.results import GUARANTEES, KINDS

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from conxp.analysis.halves import Listed
+from conxp.analysis.halves import Listed, uninterrupted
 from conxp.behaviors.cells import Behavior
 from conxp.deciders import explain_all, saturate
 from conxp.engine.results import Result
@@ -44,9 +44,7 @@ def enumerate_cells(run: Run, behavior: Behavior) -> tuple[HeadOracles, dict[str
     explain_all(oracles[:1], "xpsatenum", 2, settings.time_limit, settings.assume_monotone)  # loads kernels
 
     def listed(places: np.ndarray, results: Sequence[Result]) -> Listed:
-        if any(result.stopped == "interrupt" for result in results):
-            raise KeyboardInterrupt
-        return Listed(behavior.rows[places], concepts.words, results, signs[places])
+        return Listed(behavior.rows[places], concepts.words, uninterrupted(results), signs[places])
 
     def saturated(part: Listed, places: np.ndarray) -> Listed:
         seconds = settings.time_limit and settings.time_limit * len(places) / len(behavior)
@@ -69,12 +67,8 @@ def enumerate_cells(run: Run, behavior: Behavior) -> tuple[HeadOracles, dict[str
     whole = saturated(seeds.whole, everyone)
     seconds = seeds.seconds + (time.perf_counter() - started) / max(seeds.reached.sum(), 1)
     first, second = map(saturated, seeds.halves, sides)
-    cells = {
-        "xpenum": seeds,
-        "xpsatenum": Cell(whole, (first, second), seconds, seeds.reached),
-        "naive": cells["naive"],
-    }
-    return oracles, cells | {"union": _union(cells["xpsatenum"], cells["naive"])}
+    shared, naive = Cell(whole, (first, second), seconds, seeds.reached), cells["naive"]
+    return oracles, {"xpenum": seeds, "xpsatenum": shared, "naive": naive, "union": _union(shared, naive)}
 
 
 def _union(saturated: Cell, naive: Cell) -> Cell:

@@ -11,7 +11,7 @@ from pandas import DataFrame
 
 from conxp.analysis import metrics
 from conxp.analysis.judgements import Relevance
-from conxp.behaviors.tally import tally
+from conxp.behaviors.histograms import tally
 from conxp.checking.claims import verdicts_of
 from conxp.checking.relaxation import EXPLANATIONS, relaxation_rate
 from conxp.checking.verification import TRUE, UNDECIDED

@@ -5,8 +5,7 @@ from __future__ import annotations
 import networkx as nx
 import numpy as np
 
-from conxp.behaviors.histograms import SIGN_MARKS
-from conxp.behaviors.tally import Explained
+from conxp.behaviors.histograms import SIGN_MARKS, Explained
 from conxp.engine import masks
 from conxp.engine.results import KINDS
 

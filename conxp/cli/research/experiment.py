@@ -46,7 +46,7 @@ def command(
     result = run_experiment(
         *image_sets,
         models=model or MODELS,
-        concepts=[options.listing(each) for each in concepts or ()],
+        concepts=concepts or (),
         templates=[options.captions(each) for each in templates or ()],
         prompts=[options.captions(each) for each in prompts or ()],
         relevance=relevance or (),
