@@ -9,12 +9,12 @@ from itertools import product
 
 import numpy as np
 
-from conxp.checking.monotonicity import STARTS, Monotonicity, monotonicity
+from conxp.checking.monotonicity import STARTS, Monotonicity, monotonicity, one_family
 from conxp.checking.relaxation import EXPLANATIONS, Rate, relaxation_rate
 from conxp.deciders import decider_of, explain_all
 from conxp.deciders.resuming import any_assumed
 from conxp.engine import masks
-from conxp.engine.oracle import Oracle, Oracles, by_family, require_one_each
+from conxp.engine.oracle import Oracle, Oracles
 from conxp.engine.plan import Clock, Plan
 from conxp.engine.results import KINDS, PROVED, TESTED, Kind, Result
 from conxp.errors import ConxpError, require_count
@@ -52,18 +52,13 @@ def audit_oracles(
     top: the sets for Algorithm 3, as bool[N, n] of each kind. By default, the 50 most often listed.
     """
     require_count("seed", seed, 0)
-    groups = by_family([oracles] if isinstance(oracles, Oracle) else oracles)
-    if len(groups) != 1:
-        raise ConxpError("An audit takes a run, one oracle, or oracles from one call of head_oracles.")
-    ((family, rows, _),) = groups
+    family, rows, results = one_family(oracles, results)
     if not np.array_equal(rows, np.arange(len(family))):
         family = family.take(rows)  # type: ignore[assignment]
         if not isinstance(family, Oracles):
             raise ConxpError("These oracles cannot be audited apart from the rest of their family.")
     if results is None:
         results = explain_all(family, limit=2 * max(EXPLANATIONS, STARTS), time_limit=time_limit, seed=seed)
-    results = [results] if isinstance(results, Result) else results
-    require_one_each(groups, results)
     # Without a proof at hand, a set explains an image by the paper's own single check.
     single = any_assumed(results) or not decider_of(family).exact
     top = top or {kind: _most_listed(results, kind) for kind in KINDS}

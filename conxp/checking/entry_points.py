@@ -2,17 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, Literal, overload
 
 if TYPE_CHECKING:
-    from numpy import ndarray
-
     from conxp.checking.auditing import Audit
     from conxp.checking.run_verification import VerifiedBehavior
     from conxp.checking.verification import Verification
     from conxp.engine.oracle import Oracle, Oracles
-    from conxp.engine.results import Kind, Result
+    from conxp.engine.results import Result
     from conxp.runs.run import Run
 
 
@@ -32,8 +30,6 @@ def audit(
     results: Result | Sequence[Result] | None = None,
     time_limit: float | None = None,
     seed: int = 0,
-    *,
-    top: Mapping[Kind, ndarray] | None = None,
 ) -> Audit: ...
 def audit(oracles: Any, *args: Any, **options: Any) -> Any:
     """Is the model monotone, and are the unproved explanations true? See `audit_run` and `audit_oracles`."""
@@ -54,14 +50,7 @@ def verify(
 ) -> list[VerifiedBehavior]: ...
 @overload
 def verify(
-    oracles: Oracles,
-    results: Sequence[Result],
-    time_limit: float | None = None,
-    *,
-    z3: int | None = 300,
-    shared: Mapping[Kind, ndarray] | None = None,
-    claimed: Mapping[Kind, ndarray] | None = None,
-    seed: int = 0,
+    oracles: Oracles, results: Sequence[Result], time_limit: float | None = None, *, z3: int | None = 300
 ) -> Verification: ...
 def verify(oracles: Any, *args: Any, **options: Any) -> Any:
     """Prove explanations again, by other means. See `verify_run` and `verify_oracles`."""

@@ -13,10 +13,10 @@ from conxp.deciders import explain_all
 from conxp.encodings.inequalities import leads, violation
 from conxp.engine.lockstep import Meter
 from conxp.engine.masks import all_masks
-from conxp.engine.oracle import MAX_TABLE, Linear, Oracle, by_family, require_one_each
+from conxp.engine.oracle import MAX_TABLE, Linear, Oracle, Oracles, by_family, require_one_each
 from conxp.engine.plan import Clock
 from conxp.engine.results import PROVED, Result
-from conxp.errors import require_count
+from conxp.errors import ConxpError, require_count
 
 Conclusion = Literal["violated", "monotone", "no violation found", "not checked"]
 STARTS = 4
@@ -61,23 +61,13 @@ def monotonicity(
 ) -> Monotonicity:
     """Exact with a closed form or up to 16 live concepts, and otherwise a search. `results` help it."""
     require_count("seed", seed, 0)
-    groups = by_family([oracles] if isinstance(oracles, Oracle) else oracles)
-    if results is not None:
-        results = [results] if isinstance(results, Result) else results
-        require_one_each(groups, results)
-    starts: dict[int, Result] = dict(enumerate(results or ()))
-    for family, rows, positions in groups:
-        # True CXps only just flip, so they are the easiest to undo.
-        if family.linear is not None and not family.is_sparse:
-            listed = explain_all([Oracle(family, row) for row in rows.tolist()], limit=2 * STARTS)
-            starts.update(zip(positions.tolist(), listed, strict=True))
-    clock, rng, count = (
-        Clock(time_limit),
-        np.random.default_rng(seed),
-        sum(len(rows) for _, rows, _ in groups),
-    )
-    findings: list[Conclusion] = ["not checked"] * count
-    violations: list[Violation | None] = [None] * count
+    family, rows, results = one_family(oracles, results)
+    # True CXps only just flip, so they are the easiest to undo.
+    if family.linear is not None and not family.is_sparse:
+        results = explain_all([Oracle(family, row) for row in rows.tolist()], limit=2 * STARTS)
+    meter, rng = Meter(family, clock := Clock(time_limit)), np.random.default_rng(seed)
+    findings: list[Conclusion] = ["monotone" if family.is_monotone else "not checked"] * len(rows)
+    violations: list[Violation | None] = [None] * len(rows)
     blame: Counter[int] = Counter()
 
     def record(position: int, changed: np.ndarray, restored: np.ndarray, exact: bool = False) -> None:
@@ -87,32 +77,36 @@ def monotonicity(
             violations[position] = Violation(changed[fewest].copy(), restored[fewest].copy())
             blame.update(set((changed ^ restored).argmax(1).tolist()))
 
-    jobs = [(Meter(family, clock), family.is_sparse, rows, positions) for family, rows, positions in groups]
     with clock:
-        for meter, sparse, rows, positions in jobs:
-            for row, position in zip(rows.tolist(), positions.tolist(), strict=True):
-                result = starts.get(position)
-                if meter.oracles.is_monotone or (result is not None and _cannot_change(result)):
-                    findings[position] = "monotone"
-                elif result is not None and len(result.cxps) and not sparse:
-                    record(position, *_beyond(meter, row, ~result.cxps[:STARTS].masks()))
-        for meter, sparse, rows, positions in jobs:
-            todo = [findings[position] not in ("violated", "monotone") for position in positions]
-            rows, positions = rows[todo], positions[todo]
-            if sparse:
-                for place, changed, restored in _by_table(meter, rows):
-                    record(positions[place], changed, restored, True)
-            else:
-                for row, position in zip(rows.tolist(), positions, strict=True):
-                    record(position, *_look_closely(meter, row, rng))
+        for position, result in enumerate(results if results and not family.is_monotone else ()):
+            if result.outcome == "unchangeable" and result.axps.codes[0] == PROVED:
+                findings[position] = "monotone"
+            elif len(result.cxps) and not family.is_sparse:
+                record(position, *_beyond(meter, int(rows[position]), ~result.cxps[:STARTS].masks()))
+        undecided = np.flatnonzero([finding not in ("violated", "monotone") for finding in findings])
+        if family.is_sparse:
+            for place, changed, restored in _by_table(meter, rows[undecided]):
+                record(undecided[place], changed, restored, True)
+        else:
+            for position in undecided.tolist():
+                record(position, *_look_closely(meter, int(rows[position]), rng))
     if clock.stopped == "interrupt":
         raise KeyboardInterrupt
     worst_first = sorted(blame.items(), key=lambda item: (-item[1], item[0]))
     return Monotonicity(tuple(findings), tuple(violations), tuple(worst_first))
 
 
-def _cannot_change(result: Result) -> bool:
-    return result.outcome == "unchangeable" and result.axps.codes[0] == PROVED
+def one_family(
+    oracles: Oracle | Sequence[Oracle], results: Result | Sequence[Result] | None
+) -> tuple[Oracles, np.ndarray, Sequence[Result] | None]:
+    """The oracles' family and their rows in it, with a result for each if there are any."""
+    groups = by_family([oracles] if isinstance(oracles, Oracle) else oracles)
+    if len(groups) != 1:
+        raise ConxpError("An audit takes a run, one oracle, or oracles from one call of head_oracles.")
+    results = [results] if isinstance(results, Result) else results
+    if results is not None:
+        require_one_each(groups, results)
+    return *groups[0][:2], results
 
 
 def _beyond(meter: Meter, row: int, starts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
