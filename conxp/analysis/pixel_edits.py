@@ -29,16 +29,6 @@ from conxp.runs.run import ExplainedBehavior, Run
 
 Editor = Callable[[Image.Image, str], Any]
 """Given a picture and a prompt, returns the edited picture."""
-COLUMNS = (
-    "image",
-    "before",
-    "after",
-    "changed",
-    "after_erasure",
-    "concept",
-    "strength_before",
-    "strength_after",
-)
 
 
 def edit_prompt(cxp: Finding) -> str:
@@ -78,29 +68,19 @@ def pixel_edits(
     for name, reason in edited.skipped.items():
         progress.note(f"Skipped {name}: {reason}.")
 
-    rows, concepts = np.array([originals[name] for name in edited.names]), list(cxp.concepts)
+    rows = np.array([originals[name] for name in edited.names])
     features = adapt(torch.tensor(raw)).numpy()
     before, after = predict(subject.head, subject.features[rows]), predict(subject.head, features)
     erased = after_erasing(run.oracles(behavior, rows), as_members(cxp, len(behavior.words)))
-    old = run.strengths(behavior, rows)[:, concepts]
-    new = (features - subject.center) @ behavior.vocabulary.among(subject)[concepts].T
-    classes = subject.classes
-    return table(
-        "pixel_edits",
-        COLUMNS,
-        (
-            (
-                progress.printable(subject.images.names[row]),
-                classes[was],
-                classes[now],
-                was != now,
-                classes[gone],
-                *rest,
-            )
-            for row, was, now, gone, *strengths in zip(rows, before, after, erased, old, new, strict=True)
-            for rest in zip(cxp.signed_words, *strengths, strict=True)
-        ),
-    )
+    old, classes, lines = run.strengths(behavior, rows), subject.classes, []
+    new = (features - subject.center) @ behavior.vocabulary.among(subject).T
+    for i, row in enumerate(rows.tolist()):
+        answers = classes[before[i]], classes[after[i]], before[i] != after[i], classes[erased[i]]
+        for concept, word in zip(cxp.concepts, cxp.signed_words, strict=True):
+            name = progress.printable(subject.images.names[row])
+            lines.append((name, *answers, word, old[i, concept], new[i, concept]))
+    columns = "image", "before", "after", "changed", "after_erasure", "concept"
+    return table("pixel_edits", (*columns, "strength_before", "strength_after"), lines)
 
 
 def _edited(editor: Editor, images: ImageSet, row: int, prompt: str) -> Image.Image:
