@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import asdict
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -19,81 +20,61 @@ if TYPE_CHECKING:
 
 Answer = dict[str, Any]
 CONSTRAINTS = ("include", "exclude", "weights")
-# The options that each question takes.
-TAKES = {
-    "smallest": ("kind", *CONSTRAINTS),
-    "rather-than": ("about", "kind", *CONSTRAINTS),
-    "make": ("about", *CONSTRAINTS),
-    "relevance": ("about",),
-    "attribution": (),
-    "probable": ("delta", "samples", "seed"),
-    "wcnf": ("kind", *CONSTRAINTS),
-    "smtlib": ("include",),
-}
 
 
-@dataclass(frozen=True)
-class Question:
-    name: str
-    about: str | None = None
-    """A class or a word."""
-    kind: Any = None
-    include: Sequence[str] | None = None
-    exclude: Sequence[str] | None = None
-    weights: Weights | None = None
-    delta: float | None = None
-    samples: int | None = None
-    seed: int | None = None
-
-    def __post_init__(self) -> None:
-        require_choice("The question", self.name, TAKES)
-        for option, value in sorted(vars(self).items()):
-            if value is not None and option not in ("name", *TAKES[self.name]):
-                raise ConxpError(
-                    f"{self.name} takes no {'class or word' if option == 'about' else f'--{option}'}."
-                )
-        if self.about is None and self.name in ("rather-than", "make"):
-            raise ConxpError(f"Name a class after {self.name}.")
-        if self.kind is not None:
-            require_choice("--kind", self.kind, KINDS)
+def question_of(name: str, **options: Any) -> Callable[[Case, float | None], Answer]:
+    """Checks the options, of which None means not given. `about` is a class or a word."""
+    require_choice("The question", name, QUESTIONS)
+    ask, *taken = QUESTIONS[name]
+    given = {option: value for option, value in options.items() if value is not None}
+    if unfit := min(given.keys() - taken, default=None):
+        raise ConxpError(f"{name} takes no {'class or word' if unfit == 'about' else f'--{unfit}'}.")
+    if "about" not in given and name in ("rather-than", "make"):
+        raise ConxpError(f"Name a class after {name}.")
+    require_choice("--kind", given.get("kind", "axp"), KINDS)
+    return partial(ask, **given)
 
 
-def answer(case: Case, question: Question, time_limit: float | None) -> Answer:
-    name, oracle, classes = question.name, case.oracle, case.run.subject.classes
-    on, off = case.numbers(question.include or ()), case.numbers(question.exclude or ())
+def _constraints(
+    case: Case, include: Sequence[str] = (), exclude: Sequence[str] = (), weights: Weights | None = None
+) -> dict[str, Any]:
+    on, off = case.numbers(include), case.numbers(exclude)
     if both := sorted({*on} & {*off}):
         raise ConxpError(f"{case.words[both[0]]!r} is both included and excluded. Choose one.")
-    weights = None if question.weights is None else case.weights(question.weights)
-    if name == "wcnf":
-        legend = "".join(f"c variable {j} is {word!a}\n" for j, word in enumerate(case.words, 1))
-        kind: Kind = question.kind or "axp"
-        return {"problem": legend + export.to_wcnf(oracle, kind, weights=weights, include=on, exclude=off)}
-    if name == "smtlib":
-        legend = "".join(f"; erase{j} is {word!a}\n" for j, word in enumerate(case.words))
-        return {"problem": legend + export.to_smtlib(oracle, on)}
-    if name in ("relevance", "attribution", "probable"):
-        ask = {"relevance": _relevance, "attribution": _attribution, "probable": _probable}[name]
-        return ask(case, question, time_limit)
-    other = None if question.about is None else case.class_number(question.about)
-    if name == "make" and other is not None:
-        best = rivals.counterfactual(oracle, other, time_limit, weights=weights, include=on, exclude=off)
-        return {"target": classes[other], "answers": [case.describe(best)]}
-    oracle, answers = oracle if other is None else rivals.against(oracle, other), []
-    for kind in [question.kind] if question.kind else KINDS:
-        best = smallest(oracle, kind, time_limit, weights=weights, include=on, exclude=off)
-        leader = case.after_erasing(best.concepts) if kind == "cxp" and best.concepts is not None else None
+    return {"include": on, "exclude": off, "weights": None if weights is None else case.weights(weights)}
+
+
+def _smallest(
+    case: Case, time_limit: float | None, about: str | None = None, kind: Kind | None = None, **options: Any
+) -> Answer:
+    wanted, rival = _constraints(case, **options), None if about is None else case.class_number(about)
+    oracle, answers = case.oracle if rival is None else rivals.against(case.oracle, rival), []
+    for each in [kind] if kind else KINDS:
+        best = smallest(oracle, each, time_limit, **wanted)
+        leader = case.after_erasing(best.concepts) if each == "cxp" and best.concepts is not None else None
         answers.append(case.describe(best) | {"then_leading": leader})
-    return {"rival": None if other is None else classes[other], "answers": answers}
+    return {"rival": None if rival is None else case.run.subject.classes[rival], "answers": answers}
 
 
-def _relevance(case: Case, question: Question, time_limit: float | None) -> Answer:
-    found = roles.relevance(
-        case.oracle, None if question.about is None else [case.number(question.about)], time_limit
-    )
-    lists = {
-        name: case.signed(getattr(found, name))
-        for name in ("necessary", "relevant", "irrelevant", "undecided")
-    }
+def _make(case: Case, time_limit: float | None, about: str, **options: Any) -> Answer:
+    wanted, target = _constraints(case, **options), case.class_number(about)
+    best = rivals.counterfactual(case.oracle, target, time_limit, **wanted)
+    return {"target": case.run.subject.classes[target], "answers": [case.describe(best)]}
+
+
+def _wcnf(case: Case, time_limit: float | None, kind: Kind = "axp", **options: Any) -> Answer:
+    legend = "".join(f"c variable {j} is {word!a}\n" for j, word in enumerate(case.words, 1))
+    return {"problem": legend + export.to_wcnf(case.oracle, kind, **_constraints(case, **options))}
+
+
+def _smtlib(case: Case, time_limit: float | None, include: Sequence[str] = ()) -> Answer:
+    legend = "".join(f"; erase{j} is {word!a}\n" for j, word in enumerate(case.words))
+    return {"problem": legend + export.to_smtlib(case.oracle, case.numbers(include))}
+
+
+def _relevance(case: Case, time_limit: float | None, about: str | None = None) -> Answer:
+    found = roles.relevance(case.oracle, None if about is None else [case.number(about)], time_limit)
+    lists = {name: case.signed(of) for name, of in vars(found).items() if name != "witnesses"}
     witnesses = {
         case.signed([concept])[0]: {"kind": witness.kind, "concepts": case.signed(witness.concepts)}
         for concept, witness in found.witnesses.items()
@@ -101,7 +82,7 @@ def _relevance(case: Case, question: Question, time_limit: float | None) -> Answ
     return lists | {"witnesses": witnesses}
 
 
-def _attribution(case: Case, question: Question, time_limit: float | None) -> Answer:
+def _attribution(case: Case, time_limit: float | None) -> Answer:
     found = roles.attribution(case.oracle, time_limit)
     order = np.argsort(-found.shares, kind="stable").tolist()
     shares = [
@@ -111,14 +92,20 @@ def _attribution(case: Case, question: Question, time_limit: float | None) -> An
     return {"axps": found.axps, "exact": found.exact, "guarantee": found.guarantee, "shares": shares}
 
 
-def _probable(case: Case, question: Question, time_limit: float | None) -> Answer:
-    delta = probable.DELTA if question.delta is None else question.delta
-    samples = probable.SAMPLES if question.samples is None else question.samples
-    found = probable.probable_axp(case.oracle, delta, time_limit, samples=samples, seed=question.seed or 0)
-    return {
-        "kind": "probable",
-        "concepts": case.signed(found.concepts),
-        "delta": delta,
-        "met": found.met,
-        "precision": asdict(found.precision),
-    }
+def _probable(case: Case, time_limit: float | None, **options: Any) -> Answer:
+    found = probable.probable_axp(case.oracle, time_limit=time_limit, **options)
+    figures = {"delta": found.delta, "met": found.met, "precision": asdict(found.precision)}
+    return {"kind": "probable", "concepts": case.signed(found.concepts)} | figures
+
+
+QUESTIONS: dict[str, tuple[Any, ...]] = {
+    "smallest": (_smallest, "kind", *CONSTRAINTS),
+    "rather-than": (_smallest, "about", "kind", *CONSTRAINTS),
+    "make": (_make, "about", *CONSTRAINTS),
+    "relevance": (_relevance, "about"),
+    "attribution": (_attribution,),
+    "probable": (_probable, "delta", "samples", "seed"),
+    "wcnf": (_wcnf, "kind", *CONSTRAINTS),
+    "smtlib": (_smtlib, "include"),
+}
+"""What answers each, and the options that it takes."""

@@ -37,19 +37,19 @@ def command(
     wcnf               print `smallest` as a MaxSAT problem
     smtlib             print "can an erasure that spares --include change it?" as an SMT problem
     """
-    from conxp.queries.questions import Question, answer
+    from conxp.queries.questions import question_of
 
     on, off = (None if words is None else options.separated(words) for words in (include, exclude))
-    asked = Question(
-        question, about, kind and kind.lower(), on, off, options.renaming(weights), delta, samples, seed
-    )
+    given = {"include": on, "exclude": off, "weights": options.renaming(weights)}
+    sampling = {"delta": delta, "samples": samples, "seed": seed}
+    ask = question_of(question, about=about, kind=kind and kind.lower(), **given, **sampling)
     from conxp.cli.research.answers import print_answer
     from conxp.cli.terminal import print_json
     from conxp.queries.one_image import case_of
     from conxp.runs.storage.saving import load_run
 
     case = case_of(load_run(run), image)
-    found = answer(case, asked, time_limit)
+    found = ask(case, time_limit)
     if "problem" in found and not json:
         print(found["problem"], end="")
         return
