@@ -164,9 +164,8 @@ class Analysis:
     def generalizability(self, k: int = 5, saturated: bool = True, **settings: Any) -> DataFrame:
         """Each half is explained and saturated on its own. `settings` override the run's."""
         require_count("k", k)
-        return metrics.generalizability(
-            *explain_halves(self.holdout, self.behavior, saturated, **settings), k
-        )
+        halves = explain_halves(self.holdout, self.behavior, saturated, **settings)
+        return metrics.generalizability(*halves, k)
 
     def mixed_coverage(
         self, others: Behavior | Sequence[Behavior | Rows], top: int | None = None, *, held_out: bool = False

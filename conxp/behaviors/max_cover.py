@@ -3,14 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
+from scipy.sparse import csr_array
 
 from conxp.engine.plan import Clock
-
-if TYPE_CHECKING:
-    from scipy.sparse import csr_array
 
 
 class Cover(NamedTuple):

@@ -6,12 +6,13 @@ import time
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import islice
-from typing import TYPE_CHECKING, Literal
+from typing import Literal
 
 import numpy as np
 
 from conxp import progress
 from conxp.behaviors.coverage import Finding, after_erasing
+from conxp.checking.diagnosis import Fault
 from conxp.checking.referees import with_own_ties
 from conxp.checking.verification import (
     NOT_MINIMAL,
@@ -25,12 +26,9 @@ from conxp.checking.verification import (
 from conxp.engine.plan import Clock
 from conxp.engine.results import GUARANTEES, KINDS, PROVED, Guarantee, Kind
 from conxp.errors import require_count
+from conxp.oracles.heads import HeadOracles
 from conxp.runs.run import ExplainedBehavior, Run
 from conxp.wording import KIND_NAMES
-
-if TYPE_CHECKING:
-    from conxp.checking.diagnosis import Fault
-    from conxp.oracles.heads import HeadOracles
 
 MOST_NAMED = 10
 

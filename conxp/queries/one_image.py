@@ -6,21 +6,19 @@ import difflib
 import os
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from conxp.behaviors.coverage import after_erasing
 from conxp.behaviors.histograms import SIGN_MARKS, signed_word
 from conxp.data.classes import class_matcher, find_class
+from conxp.deciders.cheapest import Best
 from conxp.engine.oracle import Oracle, as_members
 from conxp.errors import ConxpError
 from conxp.files import user_path
 from conxp.queries.costs import Weights, read_weights
-
-if TYPE_CHECKING:
-    from conxp.deciders.cheapest import Best
-    from conxp.runs.run import Run
+from conxp.runs.run import Run
 
 
 @dataclass(frozen=True, eq=False)
