@@ -72,8 +72,8 @@ def pixel_edits(
     features = adapt(torch.tensor(raw)).numpy()
     before, after = predict(subject.head, subject.features[rows]), predict(subject.head, features)
     erased = after_erasing(run.oracles(behavior, rows), as_members(cxp, len(behavior.words)))
-    old, classes, lines = run.strengths(behavior, rows), subject.classes, []
-    new = (features - subject.center) @ behavior.vocabulary.among(subject).T
+    readers, classes, lines = behavior.vocabulary.among(subject), subject.classes, []
+    old, new = ((of - subject.center) @ readers.T for of in (subject.features[rows], features))
     for i, row in enumerate(rows.tolist()):
         answers = classes[before[i]], classes[after[i]], before[i] != after[i], classes[erased[i]]
         for concept, word in zip(cxp.concepts, cxp.signed_words, strict=True):

@@ -67,6 +67,8 @@ class RepairedHead(nn.Module):
     """From features to logits, with a fixed set of concepts erased on the way."""
 
     kept: Tensor
+    precision: Tensor
+    """Empty. Its type follows the module's, as an eraser need hold no tensor of its own."""
 
     def __init__(self, eraser: Eraser, kept: np.ndarray, head: Head) -> None:
         super().__init__()
@@ -75,13 +77,13 @@ class RepairedHead(nn.Module):
         for name in self.tensors:  # as buffers, they follow the module to a device and into its state_dict
             self.register_buffer(name, getattr(eraser, name).clone())
         self.register_buffer("kept", torch.tensor(kept))
+        self.register_buffer("precision", torch.zeros(0, dtype=torch.float64), persistent=False)
 
     def forward(self, features: Tensor) -> Tensor:
         eraser = copy.copy(self.eraser)
         vars(eraser).update({name: getattr(self, name) for name in self.tensors})
         kept = self.kept.expand(features.shape[0], -1)  # len() would fix the batch size of an export
-        precise = features.to(self.get_buffer("directions").dtype)
-        return self.head(eraser.erase(precise, kept)).to(features.dtype)
+        return self.head(eraser.erase(features.to(self.precision), kept)).to(features.dtype)
 
 
 class RepairedModel(nn.Sequential):

@@ -83,6 +83,12 @@ def test_an_edit_is_read_as_the_model_reads_any_picture(case):
     assert "answers changed" in conxp.plot(frame).axes[0].get_title("left")
 
 
+def test_under_the_default_eraser_an_idle_edit_leaves_the_strengths_alone(toy):
+    run = conxp.explain_model(*toy, templates=["a {}"], concepts=WORDS, behaviors={"all": np.arange(300)})
+    same = conxp.analyze(run).pixel_edits(lambda picture, prompt: picture, most=3)
+    assert np.allclose(same["strength_before"], same["strength_after"], atol=1e-4)
+
+
 def test_edited_copies_are_matched_by_name(toy, tmp_path):
     run = conxp.explain_model(*toy, templates=["a {}"], concepts=WORDS, behaviors={"all": np.arange(300)})
     analysis, images = conxp.analyze(run), run.subject.images

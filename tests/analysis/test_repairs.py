@@ -138,6 +138,18 @@ def test_held_out_images_have_no_say_in_the_words_or_the_search(eraser):
     assert (one.words, one.searched) == (two.words, two.searched)
 
 
+def test_a_repair_is_a_module_under_an_eraser_that_holds_no_tensors():
+    class Mute:
+        def erase(self, embeddings, masks):
+            return embeddings * masks
+
+    run = made_up_run(eraser=Mute())
+    repair, features = conxp.analyze(run, "cat", "dog").repair(), torch.tensor(run.subject.features)
+    expected = run.subject.head(features.double() * torch.tensor(~repair.erased)).float()
+    assert repair.words and torch.equal(repair.head()(features), expected)
+    torch.testing.assert_close(repair.head().float()(features), expected)
+
+
 def test_copies_of_a_file_fall_in_the_same_half(run):
     images = replace(run.subject.images, keys=run.subject.images.keys[:150] * 2)
     held = hold_out(replace(run, subject=replace(run.subject, images=images))).held
