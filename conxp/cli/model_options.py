@@ -78,10 +78,6 @@ MapBack = Annotated[
 ]
 
 PARSERS: dict[str, Callable[[Any], Any]] = {
-    "classes": options.listing,
-    "concepts": options.listing,
-    "base": options.listing,
-    "lexicon": options.listing,
     "names": options.renaming,
     "prompts": options.captions,
     "templates": options.captions,

@@ -44,11 +44,6 @@ SameModel = Annotated[
 Seed = Annotated[int, Option(metavar="N", help="For every random choice.")]
 
 
-def listing(value: str) -> str:
-    """The library tells a file from the items themselves."""
-    return value
-
-
 def own_concepts(words: Any, examples: list[str] | None, columns: list[str] | None) -> dict[str, Any]:
     from conxp.concepts.sources import Column
     from conxp.concepts.words import read_words
