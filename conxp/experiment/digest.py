@@ -26,7 +26,7 @@ SHARES = {
 
 
 def digest(tables: Mapping[str, DataFrame]) -> Iterator[Section]:
-    for way, title in ("paper", "The paper's settings"), ("defaults", "Our defaults"):
+    for way, title in ("paper", "The paper's settings"), ("defaults", "Our settings"):
         own = {name: frame[frame.settings == way] for name, frame in tables.items() if "settings" in frame}
         for name, section in SECTIONS:
             if len(own.get(name, ())):

@@ -35,6 +35,6 @@ def to_wcnf(
 
     require_choice("kind", kind, KINDS)
     if (weak := decider_of(family_of(oracle)).inequalities(oracle.row, kind)) is None:
-        raise ConxpError("WCNF needs a linear head, with Ortho or SpLiCE. For a ReLU head, use SMT-LIB.")
+        raise ConxpError("WCNF needs a linear head and an affine eraser. For a ReLU head, use SMT-LIB.")
     wanted = Wanted.of(oracle.n, weights, include, exclude)
     return wcnf(explanation_with(weak, wanted.include, wanted.exclude), wanted.costs).to_dimacs() + "\n"

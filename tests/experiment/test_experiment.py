@@ -54,7 +54,7 @@ def test_the_command_agrees_with_explain(world, capsys):
     command += ["--templates", "{}"]  # under longer captions, the toy takes all words for duplicates
     with pytest.raises(SystemExit) as exit:
         main([*command, "--concepts", str(folder / "words.txt"), "--relevance", str(folder / "relevant.csv")])
-    assert exit.value.code == 0 and "Our defaults: Tables 2 and 6" in capsys.readouterr().out
+    assert exit.value.code == 0 and "Our settings: Tables 2 and 6" in capsys.readouterr().out
     cells = pandas.read_csv(folder / "out" / "cells.csv")
     assert len(json.loads((folder / "out" / "experiment.json").read_text())["tables"]["cells"]) == len(cells)
     ours = cells[cells.settings == "defaults"]

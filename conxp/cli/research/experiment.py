@@ -29,7 +29,7 @@ def command(
         Option(metavar="FILE", help="For plausibility: a CSV of concept, relevant, behavior." + EACH),
     ] = None,
     clip: shared.Clip = None,
-    images: Annotated[int, Option(metavar="N", help="Images of a behaviour, with our defaults.")] = 700,
+    images: Annotated[int, Option(metavar="N", help="Images of a behaviour, with our settings.")] = 700,
     paper_images: Annotated[int, Option(metavar="N", help="The same, with the paper's settings.")] = 100,
     time_limit: Annotated[
         float, Option(metavar="S", help="Seconds for each enumerator, eraser and behaviour.")

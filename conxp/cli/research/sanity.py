@@ -33,7 +33,7 @@ def command(
     ] = None,
     concepts: Annotated[str | None, Option(metavar=shared.LIST, help="Check exactly these words.")] = None,
     size: Annotated[int | None, Option(metavar="N", help="Check the first N selected words.")] = None,
-    eraser: options.Eraser = None,
+    eraser: Annotated[str | None, Option(metavar="ortho|splice|leace", help="Default: ortho.")] = None,
     templates: shared.Templates = None,
     clip: shared.Clip = None,
     seed: options.Seed = 0,
