@@ -13,12 +13,13 @@ from typing import Any, Literal
 import numpy as np
 from PIL import Image, ImageDraw, ImageOps
 
-from conxp.causes.evidence import clearly_more, logits_of
+from conxp.causes.evidence import clearly_more
 from conxp.causes.finding import bench_of, taught_pattern
 from conxp.causes.given import Given, is_phrase, resolve
 from conxp.causes.ranking import Bench, judge
 from conxp.causes.testing import in_clip
 from conxp.concepts.lexicon import Lexicon
+from conxp.concepts.scenes import logits_of
 from conxp.concepts.sources import Column, has_column
 from conxp.concepts.splits import correlations, one_blas_thread
 from conxp.concepts.traits import FEWEST

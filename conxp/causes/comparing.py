@@ -8,10 +8,10 @@ from typing import Any, Literal
 
 import numpy as np
 
-from conxp.causes.evidence import logits_of
 from conxp.causes.finding import bench_of
 from conxp.causes.ranking import FEWEST, Bench, judge
 from conxp.concepts.discovery import SAME, trait_from
+from conxp.concepts.scenes import logits_of
 from conxp.concepts.splits import correlations, one_blas_thread
 from conxp.errors import ConxpError
 from conxp.models.subject import Subject

@@ -7,9 +7,8 @@ from statistics import NormalDist
 from typing import Literal, NamedTuple
 
 import numpy as np
-import torch
 
-from conxp.concepts.scenes import Scene
+from conxp.concepts.scenes import Scene, logits_of
 from conxp.concepts.splits import correlations, within
 from conxp.models.subject import Subject
 from conxp.oracles.presence import Trait
@@ -37,8 +36,11 @@ def leads(logits: np.ndarray, output: int) -> np.ndarray:
     return logits[..., output] - np.delete(logits, output, -1).max(-1)
 
 
-def weigh(scene: Scene, trait: Trait, toward: int, rivals: int) -> Evidence:
-    """`rivals` concepts had the same chance. A word is judged by CLIP's score, and not by the features'."""
+def weigh(scene: Scene, tested: Scene, trait: Trait, toward: int, rivals: int) -> Evidence:
+    """`rivals` concepts had the same chance. A word is judged by CLIP's score, and not by the features'.
+
+    `tested` has held-out images, which CLIP need not have seen.
+    """
     has, lead, own = trait.has(scene.features), leads(scene.logits, toward), scene.classes == toward
     by_word = not trait.sharpness and trait.vector is not None
     pairs = np.c_[scene.embeddings @ trait.vector if by_word else has, lead]
@@ -47,10 +49,10 @@ def weigh(scene: Scene, trait: Trait, toward: int, rivals: int) -> Evidence:
     halves = np.random.default_rng(0).permutation(len(news)) % 2 == 0
     unrelated = NormalDist().inv_cdf(0.95 ** (1 / max(rivals, 1)))
     pushes = _errors(news) > unrelated and min(_errors(news[halves]), _errors(news[~halves])) > IN_EACH_HALF
-    judged = ~scene.trained
-    return Evidence(
-        pushes, _errors(pairs[own]) > 2, _overrating(has[judged], lead[judged], own[judged]) > OVERRATED
+    overrating = _overrating(
+        trait.has(tested.features), leads(tested.logits, toward), tested.classes == toward
     )
+    return Evidence(pushes, _errors(pairs[own]) > 2, overrating > OVERRATED)
 
 
 def _errors(pairs: np.ndarray) -> float:
@@ -74,13 +76,6 @@ def _overrating(has: np.ndarray, lead: np.ndarray, own: np.ndarray) -> float:
         fit += np.linalg.solve(curvature, terms.T @ (own - chance) - 0.1 * fit)
     news = has - terms @ np.linalg.solve(curvature, (terms.T * spread) @ has)
     return float(news @ (chance - own) / np.sqrt(spread @ news**2 + 0.5))
-
-
-def logits_of(subject: Subject, features: np.ndarray) -> np.ndarray:
-    """[..., d] to [..., classes]."""
-    with torch.no_grad():
-        flat = subject.head(torch.tensor(features.reshape(-1, features.shape[-1])).double())
-    return flat.numpy().reshape(*features.shape[:-1], -1)
 
 
 def clearly_more(gained: int, lost: int) -> bool:

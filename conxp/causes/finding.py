@@ -9,12 +9,12 @@ from functools import partial
 import numpy as np
 
 from conxp.causes.advice import advise, check_labels
-from conxp.causes.evidence import logits_of, verdict
+from conxp.causes.evidence import verdict
 from conxp.causes.ranking import Bench, Judged, judge, priority, ranked
 from conxp.causes.testing import PASSES, Tester
 from conxp.concepts.discovery import SHARP, sharp_traits, stands_apart, vocabulary_of, word_traits
 from conxp.concepts.lexicon import UNNAMED, Lexicon
-from conxp.concepts.scenes import Scene, sample_rows, scene_of
+from conxp.concepts.scenes import Scene, learning_rows, logits_of, scene_of
 from conxp.concepts.splits import one_blas_thread
 from conxp.concepts.words import unit
 from conxp.oracles.presence import Trait
@@ -142,7 +142,7 @@ def bench_of(run: Run) -> Bench:
     suspects, backed = check_labels(run.subject, run.pool.captions)
     return Bench(
         run.subject,
-        scene_of(run.subject, sample_rows(run.subject, among=run.subject.seen_by_clip), suspects),
+        scene_of(run.subject, learning_rows(run.subject), suspects),
         suspects,
         backed,
     )

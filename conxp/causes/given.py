@@ -12,11 +12,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from PIL import Image
 
-from conxp.causes.evidence import logits_of
 from conxp.causes.testing import in_clip
 from conxp.concepts.discovery import SHARP, asked_traits, trait_from, vocabulary_of
 from conxp.concepts.lexicon import Lexicon
-from conxp.concepts.scenes import Scene, sample_rows, scene_of
+from conxp.concepts.scenes import Scene, learning_rows, logits_of, scene_of
 from conxp.concepts.sources import Column, ConceptSource, checked_scores
 from conxp.concepts.splits import best_cuts, one_blas_thread, sharpen, within
 from conxp.concepts.traits import graded_traits, sharp_trait
@@ -54,7 +53,7 @@ def own_concepts(given: ConceptSource | Mapping[str, Any], subject: Subject) -> 
     named = given if isinstance(given, Mapping) else given(subject)
     if not isinstance(named, Mapping) or not named:
         raise ConxpError("A source of concepts must give a mapping from their names, with one at least.")
-    scene = scene_of(subject, sample_rows(subject, among=subject.seen_by_clip))
+    scene = scene_of(subject, learning_rows(subject))
     traits = [
         each.trait for name, concept in named.items() for each in resolve(subject, scene, str(name), concept)
     ]

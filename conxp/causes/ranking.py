@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
 from conxp.behaviors.coverage import after_erasing
 from conxp.causes.evidence import clearly_more, weigh
 from conxp.concepts.discovery import presence, vocabulary_of
-from conxp.concepts.scenes import Scene
+from conxp.concepts.scenes import MOST_IMAGES, Scene, sample_rows, scene_of
 from conxp.concepts.words import Concepts
 from conxp.data.images import UNLABELLED
 from conxp.models.subject import Subject
@@ -37,6 +38,11 @@ class Bench:
     """The rows whose labels are probably wrong."""
     backed: np.ndarray | None = None
     """bool[N]: CLIP gives the image its label. None if it cannot read the class names."""
+
+    @cached_property
+    def tested(self) -> Scene:
+        rows = sample_rows(self.subject, MOST_IMAGES, self.subject.images.held_out)
+        return scene_of(self.subject, rows, self.suspects)
 
     @property
     def wrong(self) -> np.ndarray:
@@ -92,9 +98,8 @@ def judge(bench: Bench, traits: Sequence[Trait], confirmed: Mapping[Trait, int])
             judged.append(None)
             continue
         toward = confirmed[given] if given in confirmed else int(np.bincount(votes).argmax())
-        evidence = weigh(
-            bench.scene, trait, toward, sum(bool(t.sharpness) == bool(trait.sharpness) for t in traits)
-        )
+        rivals = sum(bool(other.sharpness) == bool(trait.sharpness) for other in traits)
+        evidence = weigh(bench.scene, bench.tested, trait, toward, rivals)
         fixed, missed = fixed[predictions[fixed] == toward], missed[labels[missed] == toward]
         carried = changed[right[changed]]
         carries = int((predictions[carried] == toward).sum())
@@ -120,7 +125,7 @@ def _real(bench: Bench, trait: Trait, mistakes: np.ndarray, confirmed: bool) -> 
     """Where a concept is nearly a class, its exceptions may be no more than wrong labels."""
     if bench.backed is None:
         return confirmed and trait.sharpness >= 0.93
-    return bool(bench.backed[mistakes].mean() > 0.5)
+    return bool(2 * bench.backed[mistakes].sum() > bench.subject.seen_by_clip[mistakes].sum())
 
 
 def priority(judged: Judged) -> tuple[float, ...]:

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from conxp.errors import ConxpError
 from conxp.oracles.logits import Head
 
-PENALTY = 100.0
+PENALTY = 200.0
 """On the change of the weights, for features scaled to a mean square of 1."""
 TRUST = 30.0
 """On the logarithm of the multiple. The training images would drive it up: the head knows them by heart."""

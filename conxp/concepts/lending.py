@@ -10,16 +10,12 @@ from typing import Any
 import numpy as np
 import torch
 
-from conxp.concepts.scenes import MOST_IMAGES, sample_rows
+from conxp.concepts.scenes import MOST_IMAGES, PER_CLASS, lent_count, logits_of, sample_rows
 from conxp.data.images import UNLABELLED
 from conxp.models.clip import Clip
 from conxp.models.encoders import Encoder
 from conxp.models.subject import Subject
 from conxp.oracles.devices import encoding_device
-
-MOST_MISTAKES = 1000
-FEWEST_EACH = 50
-"""Of the images that have one of a multi-label model's classes."""
 
 
 def quick_encoder(clip: Clip) -> Encoder:
@@ -41,11 +37,14 @@ def _halved(clip: Clip) -> tuple[Any, Any]:
 
 
 def lent_rows(subject: Subject) -> np.ndarray:
-    """The images that concepts are learnt from, and the mistakes, whose labels CLIP helps to check."""
-    if subject.thresholds:
+    """The images that concepts are learnt from, and the surest mistakes, whose labels CLIP helps to check."""
+    count = lent_count(subject)
+    if subject.thresholds:  # any images, and some that have each output
         order = np.random.default_rng(0).permutation(len(subject.features))
         yes = np.where(subject.labels == UNLABELLED, subject.predictions, subject.labels)[order] == 1
-        rare = (yes & (yes.cumsum(0, np.int32) <= max(FEWEST_EACH, MOST_IMAGES // yes.shape[1]))).any(1)
-        return np.union1d(order[:MOST_IMAGES], order[rare][:MOST_IMAGES])
+        rare = (yes & (yes.cumsum(0, np.int32) <= max(PER_CLASS, count // yes.shape[1]))).any(1)
+        return np.union1d(order[:count], order[rare][:MOST_IMAGES])
     wrong = np.flatnonzero(subject.judged & (subject.labels != subject.predictions))
-    return np.union1d(sample_rows(subject), np.random.default_rng(0).permutation(wrong)[:MOST_MISTAKES])
+    logits = logits_of(subject, subject.features[wrong])
+    surest = np.argsort(logits[np.arange(len(wrong)), subject.labels[wrong]] - logits.max(1), kind="stable")
+    return np.union1d(sample_rows(subject, count), wrong[surest[: count // 3]])

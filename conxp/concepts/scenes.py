@@ -13,7 +13,7 @@ from conxp.data.images import UNLABELLED
 from conxp.models.subject import Subject
 
 MOST_IMAGES = 4000
-PER_CLASS = 100
+PER_CLASS = 50
 """The least that is asked of a class. With more classes than fit, those in the most mistakes go first."""
 TRAINED_ON = 0.1
 """The weight of a training image in a pattern. The head has learnt its exceptions by heart."""
@@ -63,7 +63,20 @@ class Scene:
         return within(has[:, None], self.classes, weights)[:, 0] * weights
 
 
-def sample_rows(subject: Subject, most: int = MOST_IMAGES, among: np.ndarray | None = None) -> np.ndarray:
+def lent_count(subject: Subject) -> int:
+    """How many images CLIP is shown for the sake of its words. Each costs more than a pass of a small CNN."""
+    return min(max(700 + len(subject.images) // 10, PER_CLASS * len(subject.classes_in_data)), MOST_IMAGES)
+
+
+def learning_rows(subject: Subject, among: np.ndarray | None = None) -> np.ndarray:
+    """CLIP may have seen further mistakes too, which would bias what is learnt."""
+    if (seen := subject.seen_by_clip).all():
+        return sample_rows(subject, MOST_IMAGES, among)
+    rows = sample_rows(subject, lent_count(subject), seen)
+    return rows if among is None else rows[among[rows]]
+
+
+def sample_rows(subject: Subject, most: int, among: np.ndarray | None = None) -> np.ndarray:
     """A sample of each class, blind to whether an image is a mistake, and with no copies of a file."""
     first = {key: row for row, key in reversed(list(enumerate(subject.images.keys)))}
     rows = np.random.default_rng(0).permutation(sorted(first.values()))
@@ -81,13 +94,18 @@ def scene_of(subject: Subject, rows: np.ndarray, suspects: np.ndarray | None = N
     """Those rows, and some of the further reference images."""
     count, features = len(subject.features), subject.reference()
     rows = np.r_[rows, np.arange(count, len(features))[: MOST_IMAGES - len(rows)]]
-    with torch.no_grad():
-        logits = subject.head(torch.tensor(features[rows]).double()).numpy()
-    logits = logits.clip(min=logits.max(1, keepdims=True) - 1e4).astype(
-        np.float32
-    )  # a class may be ruled out
+    logits = logits_of(subject, features[rows])
+    # A class may be ruled out.
+    logits = logits.clip(min=logits.max(1, keepdims=True) - 1e4).astype(np.float32)
     labels = np.r_[subject.labels, np.full(len(features) - count, UNLABELLED)]
     trained = np.r_[~subject.images.held_out, np.zeros(len(features) - count, bool)] & (labels != UNLABELLED)
     labels[[] if suspects is None else suspects] = UNLABELLED
     classes = np.where(labels[rows] == UNLABELLED, logits.argmax(1), labels[rows])
     return Scene(rows, features[rows], subject.in_clip(rows), logits, classes, trained[rows])
+
+
+def logits_of(subject: Subject, features: np.ndarray) -> np.ndarray:
+    """[..., d] to [..., classes]."""
+    with torch.no_grad():
+        flat = subject.head(torch.tensor(features.reshape(-1, features.shape[-1])).double())
+    return flat.numpy().reshape(*features.shape[:-1], len(subject.classes))

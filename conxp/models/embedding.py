@@ -24,6 +24,8 @@ from conxp.oracles.devices import encoding_device, out_of_memory
 CACHE_KIND = "images-2"
 AGREEMENT = 3e-3
 """The relative difference that rounding can cause between one device and another."""
+IN_CACHE = 4
+"""Images for each core. Convolutions on more overflow its cache, and lose a quarter to page faults."""
 
 
 class Embeddings(NamedTuple):
@@ -83,10 +85,18 @@ def embed(
 
 def _encode(model: _Model, images: ImageSet, rows: Sequence[int], unreadable: dict[bytes, str]) -> Encoded:
     where = encoding_device(model.device)
-    fitting = model.batch_size
+    channels_last = where.type == "cpu" and sum(p.ndim == 4 for p in model.module.parameters()) > 3
+    fitting = IN_CACHE * torch.get_num_threads() if channels_last else model.batch_size
     with evaluating(model.module, where):
         for done, batch in _batches(images, rows, model.preprocess, model.batch_size, unreadable):
-            vectors, fitting = _forward(model.module, batch, where, fitting)
+            if channels_last:
+                try:
+                    turned = batch.to(memory_format=torch.channels_last)
+                    vectors, fitting = _forward(model.module, turned, where, fitting)
+                except RuntimeError:  # the model's code takes a view that this order does not allow
+                    channels_last = False
+            if not channels_last:
+                vectors, fitting = _forward(model.module, batch, where, fitting)
             yield done, vectors
 
 

@@ -196,7 +196,7 @@ def prepare_run(embedded: Embedded, words: Sequence[str] | None, exact: bool, se
     """A run with no behaviours yet. `words` are the pool, by default the one that ships."""
     subject = embedded.subject
     if settings.eraser_kind.takes_traits:
-        pool = build_pool(subject, embedded.clip, words or all_words(), exact)
+        pool = build_pool(subject, embedded.clip, words or all_words(), exact, rare=2)
         return Run(subject, pool, np.zeros(0, np.int64), settings)
     pool = build_pool(subject, embedded.clip, words, exact)
     if embedded.to_clip is not None:

@@ -12,7 +12,7 @@ from conxp.behaviors.cells import Behavior
 from conxp.concepts.discovery import asked_traits, find_traits, vocabulary_of
 from conxp.concepts.lexicon import Lexicon
 from conxp.concepts.ordering import familiarity, forward_selection
-from conxp.concepts.scenes import Scene, sample_rows, scene_of
+from conxp.concepts.scenes import Scene, learning_rows, scene_of
 from conxp.concepts.splits import one_blas_thread
 from conxp.concepts.words import Concepts, caption_means, concept_vectors, near_classes, unit
 from conxp.deciders import explainable
@@ -54,10 +54,11 @@ def exactly(concepts: Concepts) -> Pool:
     return Pool(concepts, np.ones(len(concepts)), np.zeros((0, 2), np.int64), exact=True)
 
 
-def build_pool(subject: Subject, clip: Clip, words: Sequence[str] | None, exact: bool) -> Pool:
+def build_pool(subject: Subject, clip: Clip, words: Sequence[str] | None, exact: bool, rare: int = 0) -> Pool:
+    """`rare`: an output that is no class of the data counts only if it is predicted more often."""
     concepts = concept_vectors(clip, words, subject.templates)
     # An ImageNet model has hundreds of outputs that never come up, and encoding their names takes minutes.
-    used = np.union1d(subject.classes_in_data, subject.predictions)
+    used = np.union1d(subject.classes_in_data, np.flatnonzero(np.bincount(subject.predictions) > rare))
     names = [subject.classes[output] for output in used]
     named = concept_vectors(clip, names, subject.templates)
     near, classes = (
@@ -88,10 +89,7 @@ def found_vocabulary(
     """Concepts that are present or absent, from features alone. Only the images `among` have a say."""
     if subject.outside_reference or subject.centered:
         raise ConxpError("The eraser 'presence' needs a run's own images, and no --paper.")
-    scene = scene_of(
-        subject,
-        sample_rows(subject, among=subject.seen_by_clip if among is None else among & subject.seen_by_clip),
-    )
+    scene = scene_of(subject, learning_rows(subject, among))
     traits = given_traits(scene, pool) if pool.exact else find_traits(scene, lexicon_of(pool))
     return vocabulary_of(traits[: settings.size], scene)
 
