@@ -20,7 +20,8 @@ def sheet(run: conxp.Run) -> Image.Image:
         having = cause.mistakes if len(cause.mistakes) else np.intersect1d(own, cause.rows)
         said = f"{line + 1}. {sentences.finding(cause, subject)} ({cause.evidence})"
         ImageDraw.Draw(page).text((2, line * (SIDE + 26) + 6), said, "black", ImageFont.load_default(15))
-        for left, rows, count in (0, having, WITH), (WITH * SIDE + 24, np.setdiff1d(own, cause.rows), WITHOUT):
+        lacking = np.setdiff1d(own, cause.rows)
+        for left, rows, count in (0, having, WITH), (WITH * SIDE + 24, lacking, WITHOUT):
             for column, row in enumerate(random.permutation(rows)[:count]):
                 picture = ImageOps.fit(subject.images.open(int(row)), (SIDE - 2, SIDE - 2))
                 page.paste(picture, (left + column * SIDE, line * (SIDE + 26) + 26))

@@ -96,7 +96,8 @@ def _shifts(bench: Bench, lexicon: Lexicon, causes: Sequence[Cause]) -> tuple[Sh
         if len(taught) < FEWEST_FAILING or blamed:
             continue
         now, then = (
-            lexicon.shown(lexicon.scores(subject.in_clip(of)), objects=False).mean(0) for of in (rows, taught)
+            lexicon.shown(lexicon.scores(subject.in_clip(of)), subject.labels[of]).mean(0)
+            for of in (rows, taught)
         )
         share = (now * len(rows) + then * len(taught)) / (len(rows) + len(taught))
         rise = now - then

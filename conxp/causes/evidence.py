@@ -30,16 +30,19 @@ class Evidence(NamedTuple):
     """It does so among that class's own images too. A mere mark of the mistakes does not."""
     overrated: bool
     """Of two images with the same lead, the one that has it is less often of that class."""
+    supports: bool
+    """It pushes, or among the class's own images it beats the other words that are typical of the class."""
 
 
 def leads(logits: np.ndarray, output: int) -> np.ndarray:
     return logits[..., output] - np.delete(logits, output, -1).max(-1)
 
 
-def weigh(scene: Scene, tested: Scene, trait: Trait, toward: int, rivals: int) -> Evidence:
-    """`rivals` concepts had the same chance. A word is judged by CLIP's score, and not by the features'.
+def weigh(scene: Scene, tested: Scene, trait: Trait, toward: int, rivals: int, typical: int) -> Evidence:
+    """A word is judged by CLIP's score, and not by the features'.
 
-    `tested` has held-out images, which CLIP need not have seen.
+    `rivals` concepts had the same chance, and `typical` ones are found mostly in that class. `tested` has
+    held-out images, which CLIP need not have seen.
     """
     has, lead, own = trait.has(scene.features), leads(scene.logits, toward), scene.classes == toward
     by_word = not trait.sharpness and trait.vector is not None
@@ -47,12 +50,18 @@ def weigh(scene: Scene, tested: Scene, trait: Trait, toward: int, rivals: int) -
     near = own | np.isin(scene.classes, scene.classes[has & (scene.predictions == toward)])
     news = within(pairs[near], scene.classes[near])
     halves = np.random.default_rng(0).permutation(len(news)) % 2 == 0
-    unrelated = NormalDist().inv_cdf(0.95 ** (1 / max(rivals, 1)))
-    pushes = _errors(news) > unrelated and min(_errors(news[halves]), _errors(news[~halves])) > IN_EACH_HALF
+    each = min(_errors(news[halves]), _errors(news[~halves]))
+    pushes = _errors(news) > _best_of(rivals) and each > IN_EACH_HALF
+    supports = pushes or _errors(pairs[own]) > _best_of(typical)
     overrating = _overrating(
         trait.has(tested.features), leads(tested.logits, toward), tested.classes == toward
     )
-    return Evidence(pushes, _errors(pairs[own]) > 2, overrating > OVERRATED)
+    return Evidence(pushes, _errors(pairs[own]) > 2, overrating > OVERRATED, supports)
+
+
+def _best_of(count: int) -> float:
+    """The standard errors that the best of so many unrelated words reaches one time in twenty."""
+    return NormalDist().inv_cdf(0.95 ** (1 / max(count, 1)))
 
 
 def _errors(pairs: np.ndarray) -> float:

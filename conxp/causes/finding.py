@@ -19,6 +19,7 @@ from conxp.concepts.splits import one_blas_thread
 from conxp.concepts.words import unit
 from conxp.oracles.presence import Trait
 from conxp.pixels.experiments import RECIPIENTS, Experiment
+from conxp.runs.cause import Cause
 from conxp.runs.run import Run
 from conxp.runs.selection import given_traits, lexicon_of
 
@@ -40,7 +41,8 @@ class _Inquiry:
         """Tests the leading ones from place `new` on. Returns them all, less those that do not stand."""
         judged = dict(zip(traits[new:], judge(self.bench, traits, self.confirmed)[new:], strict=True))
         due = {trait: j for trait, j in judged.items() if j and (j.matters or trait.tied)}
-        due = {trait: j for trait, j in due.items() if j.holds or (trait.sharpness and len(j.cause.mistakes))}
+        explained = {j.cause.output for j in due.values() if j.holds}
+        due = {trait: j for trait, j in due.items() if j.holds or _needs_pictures(j.cause, explained)}
         leading = [j.cause for j in ranked(list(due.values()))]
         order = sorted((t for t in due if due[t].cause in leading), key=lambda t: self._urgency(due[t]))
         after = {trait: self._examined(trait, due[trait], passes) for trait in order}
@@ -129,6 +131,13 @@ class _Inquiry:
         if trait in self.confirmed:
             cause = replace(cause, evidence="confirmed", doubt="")
         return replace(judged, cause=cause)
+
+
+def _needs_pictures(cause: Cause, explained: set[int]) -> bool:
+    """The features leave it in doubt: a group among the mistakes, or a word for a class that has none."""
+    if cause.trait.sharpness:
+        return bool(len(cause.mistakes))
+    return not len(cause.mistakes) and cause.output not in explained
 
 
 def taught_pattern(scene: Scene, trait: Trait, found: Experiment) -> np.ndarray:

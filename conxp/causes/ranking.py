@@ -22,8 +22,8 @@ from conxp.runs.settings import Settings
 
 FEWEST = 3
 """Answers that a cause must change."""
-LEAST_SHARE = 0.05
-"""Of a class's right answers."""
+LEAST_SHARE, COMMON = 0.03, 0.15
+"""Of a class's right answers: those that a cause must change, and those that must show a word."""
 FOR_EACH_CLASS = 2
 """Causes of right answers."""
 
@@ -87,8 +87,10 @@ def judge(bench: Bench, traits: Sequence[Trait], confirmed: Mapping[Trait, int])
     subject, judged = bench.subject, list[Judged | None]()
     labels, predictions, wrong, right = subject.labels, subject.predictions, bench.wrong, bench.right
     vocabulary = vocabulary_of(traits, bench.scene)
-    for given, trait, (having, rows, after) in zip(
-        traits, vocabulary.traits, effects(subject, vocabulary), strict=True
+    found = effects(subject, vocabulary)
+    homes = [_home(having, predictions, right) for having, _, _ in found]
+    for given, trait, home, (having, rows, after) in zip(
+        traits, vocabulary.traits, homes, found, strict=True
     ):
         has = np.isin(rows, having)
         changed, mended = rows[has & (after != predictions[rows])], wrong[rows] & (after == labels[rows])
@@ -99,7 +101,7 @@ def judge(bench: Bench, traits: Sequence[Trait], confirmed: Mapping[Trait, int])
             continue
         toward = confirmed[given] if given in confirmed else int(np.bincount(votes).argmax())
         rivals = sum(bool(other.sharpness) == bool(trait.sharpness) for other in traits)
-        evidence = weigh(bench.scene, bench.tested, trait, toward, rivals)
+        evidence = weigh(bench.scene, bench.tested, trait, toward, rivals, homes.count(toward))
         fixed, missed = fixed[predictions[fixed] == toward], missed[labels[missed] == toward]
         carried = changed[right[changed]]
         carries = int((predictions[carried] == toward).sum())
@@ -110,15 +112,23 @@ def judge(bench: Bench, traits: Sequence[Trait], confirmed: Mapping[Trait, int])
         mistakes = np.union1d(fixed[: len(fixed) * blamed], missed)
         if len(mistakes) < FEWEST or (trait.tied and not _real(bench, trait, mistakes, given in confirmed)):
             mistakes = mistakes[:0]
-        # A word says something about a class only if that class is where the word is found.
-        typical = trait.sharpness > 0 or (predictions[having] == toward).mean() >= 0.5
         enough = (
             1 if given in confirmed else max(FEWEST, LEAST_SHARE * (right & (predictions == toward)).sum())
         )
+        typical = trait.sharpness > 0 or home == toward
         cause = Cause(trait, toward, subject.classes[toward], having, changed, mistakes, subject=subject)
-        holds = trait.tied or (evidence.pushes and evidence.everywhere)
+        # Only blame must rule out a mere mark of the mistakes.
+        strict = trait.sharpness or len(mistakes)
+        holds = trait.tied or (evidence.pushes and evidence.everywhere if strict else evidence.supports)
         judged.append(Judged(cause, carries, holds, bool(len(mistakes) or (typical and carries >= enough))))
     return judged
+
+
+def _home(having: np.ndarray, predictions: np.ndarray, right: np.ndarray) -> int | None:
+    """The class that a word says something about: it is found mostly there, and is common there."""
+    own = predictions == (home := int(np.bincount(predictions[having], minlength=1).argmax()))
+    mostly = 2 * own[having].sum() >= len(having)
+    return home if mostly and (own & right)[having].sum() >= COMMON * (own & right).sum() else None
 
 
 def _real(bench: Bench, trait: Trait, mistakes: np.ndarray, confirmed: bool) -> bool:

@@ -137,7 +137,8 @@ def word_traits(scene: Scene, lexicon: Lexicon, sharp: Sequence[Trait]) -> list[
     """The words that the images show and the features can read, best read first, one for each meaning."""
     earlier = presence(sharp, scene.features)
     apart, scores = _less_groups(scene, lexicon, sharp)
-    shown = lexicon.shown(scores, objects=False)
+    # Words that fit every image, such as "aerial view", would take all the places.
+    shown = lexicon.shown(scores - scores.mean(0) / 2, scene.classes, scene.predictions)
     counts = shown.sum(0)
     words = np.flatnonzero((counts >= max(FEWEST, len(scores) // 300)) & (counts <= 0.6 * len(scores)))
     guesses = scene.smoother.left_out(scores[:, words])
@@ -152,7 +153,10 @@ def word_traits(scene: Scene, lexicon: Lexicon, sharp: Sequence[Trait]) -> list[
     traits: list[Trait] = []
     for place, trait in enumerate(found):
         if not taken[place] and alike[place, place]:
-            names = lexicon.concepts.take(words[alike[place] & ~taken][:3])
+            others = words[alike[place] & ~taken]
+            votes = shown[:, others][has[:, place]].sum(0)
+            best = np.argsort(-votes, kind="stable")[:3]
+            names = lexicon.concepts.take(others[best[2 * votes[best] >= votes.max()]])
             traits.append(replace(trait, words=names.words, vector=names.vectors[0]))
             taken |= alike[place]
     return traits[: MOST - len(sharp)]

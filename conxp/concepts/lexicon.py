@@ -6,11 +6,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from conxp.concepts.words import Concepts, object_words, unit
+from conxp.concepts.words import Concepts, unit, words_of_kind
 
 UNNAMED = "unnamed pattern"
 FITS = 0.15
 """The least cosine between a name and the difference that its concept makes to CLIP."""
+LOOKALIKE = 0.2
+"""The cosine with a class from which CLIP sees a thing in that class's images, there or not."""
 CLOSEST = 6
 """An image shows a word only if it is among its closest, which keeps far-fetched words out."""
 
@@ -40,9 +42,18 @@ class Lexicon:
     def scores(self, embeddings: np.ndarray) -> np.ndarray:
         return embeddings @ self.concepts.vectors.T.astype(np.float32)
 
-    def shown(self, scores: np.ndarray, objects: bool = True) -> np.ndarray:
-        """bool[N, P]. In most images, a whole animal or vehicle is only the class by a worse name."""
-        if not objects:
-            scores = np.where([word in object_words() for word in self.concepts.words], -np.inf, scores)
+    def shown(self, scores: np.ndarray, *classes: np.ndarray) -> np.ndarray:
+        """bool[N, P]. Given the images' classes, no word counts that is only one of those by a worse name.
+
+        That is any whole animal or vehicle, and a thing like the class, as a trumpet is like a French horn.
+        """
+        objects, things = (
+            np.array([word in words_of_kind(kind) for word in self.concepts.words])
+            for kind in ("whole objects", "things")
+        )
         count = min(CLOSEST, max(1, scores.shape[1] // 4))
-        return (scores >= np.partition(scores, -count)[:, -count, None]) & np.isfinite(scores)
+        scores = np.where(objects & bool(classes), -np.inf, scores)
+        shown = (scores >= np.partition(scores, -count)[:, -count, None]) & np.isfinite(scores)
+        for own in classes if self.classes is not None else ():
+            shown &= ~(things & (self.classes @ self.concepts.vectors.T >= LOOKALIKE))[own]
+        return shown

@@ -89,7 +89,9 @@ def class_means(values: np.ndarray, classes: np.ndarray, weights: np.ndarray | N
     from scipy.sparse import csr_array
 
     weights = np.ones(len(classes), np.float32) if weights is None else weights
-    members = csr_array((weights, (classes, np.arange(len(classes)))))
+    members = csr_array(
+        (weights, (classes, np.arange(len(classes)))), (classes.max(initial=0) + 1, len(classes))
+    )
     return members @ values.astype(np.result_type(values, np.float32)) / members.sum(1).clip(1e-9)[:, None]
 
 

@@ -78,11 +78,10 @@ def all_words() -> tuple[str, ...]:
 
 
 @cache
-def object_words() -> frozenset[str]:
+def words_of_kind(kind: str) -> frozenset[str]:
+    """Those of the pool's sections whose headings end in the kind, in brackets."""
     sections = [section.split("\n") for section in read_text(DATA / "pool.txt").split("\n\n")]
-    return frozenset(
-        word for heading, *words in sections if heading.endswith("(whole objects)") for word in words
-    )
+    return frozenset(word for heading, *words in sections if heading.endswith(f"({kind})") for word in words)
 
 
 def read_words(source: Listing) -> list[str]:
