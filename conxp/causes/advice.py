@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from conxp.concepts.lexicon import Lexicon
+from conxp.concepts.scenes import logits_of
 from conxp.concepts.splits import Smoother
 from conxp.concepts.words import unit
 from conxp.data.images import UNLABELLED
@@ -19,8 +20,9 @@ if TYPE_CHECKING:
 
 READS_NAMES = 0.6
 """CLIP's reading of the class names has a say if it is right this often."""
-OUTVOTED = 0.35
-"""How far the vote for the prediction must exceed that for the label, on a scale from 0 to 1."""
+OUTVOTED = 3.5
+"""A wrong label has the margins of a right answer, and a real mistake has those mirrored. Were they normal,
+the first would have to be likelier by twice this much, in log odds."""
 MOST_VOTERS = 8000
 COPY = 0.03
 """Two images are nearly the same if their squared distance is below this share of the usual one."""
@@ -34,26 +36,32 @@ def check_labels(subject: Subject, captions: np.ndarray | None) -> tuple[np.ndar
     A label is doubted if the model, the labels of similar images and CLIP all prefer one other class. The
     second of these can learn a shortcut as the model did, but the third cannot.
     """
-    rows = np.flatnonzero(subject.seen_by_clip & (subject.labels != UNLABELLED))
+    present = np.unique(subject.labels[subject.labels != UNLABELLED])
+    rows = np.flatnonzero(
+        subject.seen_by_clip & np.isin([subject.labels, subject.predictions], present).all(0)
+    )
     rows = np.sort(np.random.default_rng(0).permutation(rows)[:MOST_VOTERS])
-    labels, predictions, places = subject.labels[rows], subject.predictions[rows], np.arange(len(rows))
-    if len(present := np.unique(labels)) < 2:
+    labels, predictions = (np.searchsorted(present, of[rows]) for of in (subject.labels, subject.predictions))
+    if (
+        len(np.unique(labels)) < 2
+        or not (right := (labels == predictions) & subject.images.held_out[rows]).any()
+    ):
         return rows[:0], None
-    embeddings, backed = subject.in_clip(rows), None
-    votes = np.zeros((len(rows), len(subject.classes)), np.float32)
-    votes[:, present] = Smoother(embeddings if embeddings.size else subject.features[rows]).left_out(
-        labels[:, None] == present
-    )
-    doubted = (votes.argmax(1) == predictions) & (
-        votes[places, predictions] - votes[places, labels] > OUTVOTED
-    )
+    embeddings, backed, places = subject.in_clip(rows), None, np.arange(len(rows))
+    similar = Smoother(embeddings if embeddings.size else subject.features[rows])
+    votes = similar.left_out(labels[:, None] == np.arange(len(present)))
+    doubted = (votes.argmax(1) == predictions) & (labels != predictions)
+    judges = [votes, logits_of(subject, subject.features[rows])[:, present]]
     if captions is not None and embeddings.size:
-        read = embeddings @ captions.T
-        agrees = present[read[:, present].argmax(1)] == labels
-        if agrees.mean() >= max(READS_NAMES, 0.25 + 1 / len(present)):
+        read = embeddings @ captions[present].T
+        if (agrees := read.argmax(1) == labels).mean() >= max(READS_NAMES, 0.25 + 1 / len(present)):
             backed = np.isin(np.arange(len(subject.labels)), rows[agrees])
             doubted &= read[places, predictions] > read[places, labels]
-    return rows[doubted & (labels != predictions)], backed
+            judges.append(read)
+    together = np.sum([(of - of.mean(0)) / (np.sqrt(of.var(0).mean()) + 1e-30) for of in judges], 0)
+    margins = together[places, predictions, None] - together
+    usual = margins[right][predictions[right, None] != np.arange(len(present))]
+    return rows[doubted & (margins[places, labels] * usual.mean() > OUTVOTED * usual.var())], backed
 
 
 def advise(bench: Bench, lexicon: Lexicon | None, causes: Sequence[Cause]) -> Advice:
