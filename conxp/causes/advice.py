@@ -65,9 +65,11 @@ def check_labels(subject: Subject, captions: np.ndarray | None) -> tuple[np.ndar
 
 
 def advise(bench: Bench, lexicon: Lexicon | None, causes: Sequence[Cause]) -> Advice:
-    return Advice(
-        bench.suspects, _duplicates(bench.subject), _shifts(bench, lexicon, causes) if lexicon else ()
-    )
+    """A mistake that a confirmed shortcut accounts for is the model's, whatever the judges said."""
+    shortcuts = [c for c in causes if c.evidence == "confirmed" and c.trait.sharpness and not c.trait.tied]
+    misled = np.concatenate([bench.suspects[:0], *(cause.changed for cause in shortcuts)])
+    shifts = _shifts(bench, lexicon, causes) if lexicon else ()
+    return Advice(np.setdiff1d(bench.suspects, misled), _duplicates(bench.subject), shifts)
 
 
 def _duplicates(subject: Subject) -> np.ndarray:
