@@ -9,6 +9,7 @@ from PIL import ImageDraw
 from safetensors.torch import load_file
 from shortcuts import PREPARE, answers, drawing, planted_pictures, rows_of, small_network
 from toy import save_clip
+from zoo import exported, run_file
 
 import conxp
 from conxp.cli import main
@@ -162,3 +163,18 @@ def test_the_users_own_terms_get_proofs_without_clip(disc):
 def test_a_class_is_no_shortcut(disc):
     answer = conxp.ask(disc.run, disc.run.subject.labels == 0)
     assert answer.cause is None or not conxp.fix(disc.run, answer).recommended
+
+
+@pytest.mark.filterwarnings("ignore:.*torch.jit")
+def test_an_exported_model_has_its_modules_cause_and_onnx_is_fixed_as_onnx(disc, home, tmp_path):
+    pictures, labels = fresh("disc")
+    batch, first = torch.stack([*map(PREPARE, pictures)]), disc.run.causes[0]
+    for form in "script", "onnx":
+        path = str(exported(disc.network, form, tmp_path, batch[:1]))
+        run = conxp.explain_model(
+            path, disc.folder / "labels.csv", preprocess=PREPARE, behaviors={}, **home[1]
+        )
+        assert (run.causes[0].words, run.causes[0].evidence) == (first.words, "confirmed")
+        assert np.array_equal(run.causes[0].mistakes, first.mistakes)
+    fixed = run_file(conxp.fix(run).save(tmp_path / "fixed.onnx"), batch).argmax(1).numpy()
+    assert (fixed == labels).mean() > (answers(disc.network, pictures) == labels).mean() + 0.15
