@@ -29,7 +29,7 @@ from conxp.pixels.experiments import cast_for, experiment
 from conxp.pixels.lab import Lab
 from conxp.runs.cause import Cause
 from conxp.runs.run import Run
-from conxp.runs.sentences import is_shortcut
+from conxp.runs.sentences import is_shortcut, the_rest
 from conxp.wording import abridged, plural
 
 FOLDS = 4
@@ -163,7 +163,7 @@ def _fixed(subject: Subject, causes: tuple[Cause, ...], usable: np.ndarray, trai
     sides: dict[str, np.ndarray] = {}
     for cause in causes:
         has, own = cause.trait.has(subject.features), subject.labels == cause.output
-        for whose, among in (cause.toward, own), ("other classes", ~own):
+        for whose, among in (cause.toward, own), (the_rest(cause, subject), ~own):
             sides |= {
                 f"{whose} with {cause.words[0]}": among & has,
                 f"{whose} without {cause.words[0]}": among & ~has,

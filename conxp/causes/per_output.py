@@ -77,7 +77,7 @@ def fix(run: Run, causes: Any = None, *, held_out: bool = True) -> Fix:
     for name, own in fixes.items():
         scores["overall"][f"{name}: all images"] = own.scores["overall"]["all images"]
         scores["by class"] |= own.scores["by class"]
-        scores["by cause"] |= {f"{name}: {side}": score for side, score in own.scores["by cause"].items()}
+        scores["by cause"] |= own.scores["by cause"]
     reasons = (f"{name}{', left as it was' * (not own.causes)}: {own.reason}" for name, own in fixes.items())
     return Fix(
         whole,

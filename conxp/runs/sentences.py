@@ -107,10 +107,15 @@ def in_training(cause: Cause, subject: Subject) -> str | None:
     said = f"{percent(having, count)} of the training images of {cause.toward} have it, and {elsewhere}"
     if not (is_shortcut(cause) and having / count > others / rest + 0.2):
         return f"{said}."
-    wanted = [f"{cause.toward} without it"] * (having > 0.6 * count) + ["other classes with it"] * (
-        others < 0.4 * rest
-    )
+    wanted = [f"{cause.toward} without it"] * (having > 0.6 * count) + [
+        f"{the_rest(cause, subject)} with it"
+    ] * (others < 0.4 * rest)
     return f"{said}: add images of {', and of '.join(wanted or ['every class with it and without'])}."
+
+
+def the_rest(cause: Cause, subject: Subject) -> str:
+    """The classes that it does not push towards."""
+    return subject.classes[1 - cause.output] if cause.output_name else "other classes"
 
 
 def is_shortcut(cause: Cause) -> bool:
