@@ -103,7 +103,7 @@ def _labels(table: Path, rows: Sequence[Row], files: str) -> tuple[list[Any], tu
         if column != "label":
             progress.note(f"{table}: taking the column {column!r} as the labels.")
         return [_label_in(row.cells[column]) for row in rows], ()
-    for row, name in strays[: len(marks)]:
+    for row, name in strays * (len(marks) + len(strays) > 1):
         raise ConxpError(f"{table}, line {row.line}, has {row.cells[name]!r} under {name!r}. Give 1 or 0.")
     if len(marks) < 2:
         listed = abridged([*rows[0].cells])

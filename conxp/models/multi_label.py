@@ -74,9 +74,11 @@ def read_labels(source: Source, images: ImageSet, model: Signs) -> ImageSet:
     if model.sigmoid:
         raise ConxpError(f"{model.sigmoid}, but each image has one label. {EITHER} pass --single-label.")
     if listed:
+        items = sorted({item for items in lists for item in items})
+        counts = f" As lists, the labels have {len(items):,} ({abridged(items)}), for {model.count} outputs."
         raise ConxpError(
-            f"The label {listed[0]!r} lists several classes. If it is the name of one class, pass "
-            "--single-label. For a multi-label model of your own, pass --multi-label."
+            f"The label {listed[0]!r} lists several classes.{counts * bool(model.count)} If it is the name "
+            "of one class, pass --single-label. For a multi-label model of your own, pass --multi-label."
         )
     return images
 
@@ -126,7 +128,9 @@ def match_marks(
         progress.note(LEFT_OUT.format(abridged(others)))
     if not (model.names or imagenet or len(kept) == count or (len(kept) < count and whole_numbers(classes))):
         labels = (
-            f"labels have {len(classes)} classes ({abridged(classes)})" if classes else "images no labels"
+            f"labels have {len(classes)} classes ({abridged(classes)})"
+            if classes
+            else "images have no labels"
         )
         raise ConxpError(
             f"The model has {count} outputs, and the {labels}. Name the outputs in order with --classes."

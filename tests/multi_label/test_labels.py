@@ -95,7 +95,7 @@ def test_what_is_blank_or_in_doubt_is_not_judged(table):
     )
     split = table(["labels", "split"], np.c_[listed(";".join)[:50] + [""] * 10, ["val"] * 50 + ["test"] * 10])
     assert read(split).accuracy == (50, 50)
-    cells[3, 0] = "maybe"
+    cells[3] = "maybe"
     with pytest.raises(ConxpError, match="line 5, has 'maybe' under 'cat'"):
         read(table(NAMES, cells))
 
@@ -155,6 +155,8 @@ def test_neither_kind_of_model_is_silently_taken_for_the_other(table):
     # As many outputs as there are combinations, or as there are words in the names of single classes.
     with pytest.raises(ConxpError, match="lists several classes"):
         read(table(["label"], ["cat", "cat;dog", "fox"] * 20))
+    with pytest.raises(ConxpError, match=r"labels have 4 \(cat, dgo, dog, fox\), for 3 outputs"):
+        read(table(["label"], ["cat", "cat;dog", "fox", "fox;dgo"] * 15))
     with pytest.raises(ConxpError, match="4 outputs, but the images have 3 classes"):
         read(table(["label"], ["red car", "red bus", "blue car"] * 20), head(count=4))
     for images in table(NAMES, MARKS), table(["label"], listed(";".join)):
