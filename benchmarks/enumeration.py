@@ -1,78 +1,92 @@
-"""conxp's enumerators against the plain baseline, on 700 images: python benchmarks/enumeration.py [PART...]
+"""conxp's enumerators against the published method, over several vocabularies and classes.
 
-The parts are closed-form, naive, opaque and saturation. Each time includes building the oracles.
+Each time includes building the oracles. It is CPU time, but for the one column that says otherwise.
 """
 
-import resource
-import sys
 import time
-from collections.abc import Callable, Sequence
 from statistics import median
 
-from evaluation import BEHAVIORS, load_reference
+import baseline
+import torch
+import vocabularies
 
 import conxp
+from conxp.deciders.enumerators import BlackBox
 
-PARTS = ("closed-form", "naive", "opaque", "saturation")
+IMAGES, SATURATED, GROWN = 700, 200, 20
+COLUMNS = "closed form", "on all cores", "NaiveEnum", "saturation", "opaque head"
 
 
-def timed(work: Callable[[], list], repeats: int) -> tuple[list, float]:
+def timed(work, repeats):
+    """Its results, and the median seconds of CPU time and by the clock."""
     times = []
     for _ in range(repeats):
-        started = time.perf_counter()
+        cpu, wall = time.process_time(), time.perf_counter()
         results = work()
-        times.append(time.perf_counter() - started)
-    return results, median(times)
+        times.append((time.process_time() - cpu, time.perf_counter() - wall))
+    return results, *map(median, zip(*times, strict=True))
 
 
-def count(results: list) -> int:
-    return sum(len(result.axps) + len(result.cxps) for result in results)
+def count(results):
+    return sum(result.count for result in results)
 
 
-def report(what: str, rate: float, unit: str, baseline: float, note: str = "") -> None:
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
-    print(
-        f"  {what:<12}{rate:>12,.0f} {unit:<15}{rate / baseline:>9,.0f}x  peak {peak:.2f} GiB  {note}",
-        flush=True,
-    )
+def opaque(problem):
+    """Explanations a second, the calls for each, and the oracle's share of the time."""
+    inside = []
+
+    def work():
+        oracles = problem.oracles(opaque=True)
+        kept = oracles.kept
+
+        def timed_kept(rows, masks):
+            started, answers = time.process_time(), kept(rows, masks)
+            inside[-1] += time.process_time() - started
+            return answers
+
+        inside.append(0.0)
+        oracles.kept = timed_kept
+        return conxp.explain_all(oracles, assume_monotone=True)
+
+    results, seconds, _ = timed(work, 3)
+    calls = sum(result.calls for result in results)
+    return count(results) / seconds, calls / count(results), median(inside) / seconds
 
 
-def measure(name: str, label: int, parts: list[str]) -> None:
-    reference = load_reference()
-    problem = reference.Problem.load(name)
-    embeddings, head = problem.behavior(label, label)[:700], problem.head()
-    baseline = reference.baseline_rates(problem, embeddings)
-    print(
-        f"{name}, {len(problem.concepts)} concepts:", ", ".join(f"{v:.3g} {k}" for k, v in baseline.items())
-    )
-    xpenum, pairs, naive = baseline.values()
+def growth(problem):
+    """The general engine's time for each explanation with a limit of 2,500, over that with 250."""
+    box, each = BlackBox(conxp.monotone(problem.oracles(GROWN))), []
+    for limit in 250, 2500:
+        results, seconds, _ = timed(lambda limit=limit: conxp.explain_all(box, limit=limit), 3)
+        each.append(seconds / count(results))
+    return each[1] / each[0]
 
-    def oracles(head: Callable = head) -> Sequence:
-        return conxp.head_oracles(embeddings, problem.concepts, head)
 
-    conxp.explain_all(oracles()[:2], "xpsatenum")  # loads the compiled kernels
-    if "closed-form" in parts:
-        results, seconds = timed(lambda: conxp.explain_all(oracles()), 7)
-        report("XpEnum", count(results) / seconds, "explanations/s", xpenum)
-    if "naive" in parts:
-        results, seconds = timed(lambda: conxp.explain_all(oracles(), "naive", depth=2), 7)
-        report("NaiveEnum", len(results) / seconds, "images/s", naive)
-    if "opaque" in parts:
-        results, seconds = timed(
-            lambda: conxp.explain_all(oracles(lambda x: head(x)), assume_monotone=True), 1
-        )
-        calls = sum(result.calls for result in results) / count(results)
-        report("opaque head", count(results) / seconds, "explanations/s", xpenum, f"{calls:.1f} calls each")
-    if "saturation" in parts:
-        results = conxp.explain_all(oracles())
-        distinct = len({e for result in results for e in (*result.axps, *result.cxps)})
-        results, seconds = timed(lambda: conxp.saturate(oracles(), results), 1)
-        note = f"{count(results):,} explanations in {seconds:.1f} s"
-        report("saturation", len(results) * distinct / seconds, "pairs/s", pairs, note)
+def measure(problem):
+    conxp.explain_all(problem.oracles(2), "xpsatenum")  # these load the compiled kernels
+    conxp.explain_all(problem.oracles(2, opaque=True), assume_monotone=True)
+    xpenum, naive, pairs = baseline.rates(problem)
+
+    results, cpu, wall = timed(lambda: conxp.explain_all(problem.oracles()), 9)
+    ratios = [count(results) / cpu / xpenum, count(results) / wall / xpenum]
+    _, seconds, _ = timed(lambda: conxp.explain_all(problem.oracles(), "naive", depth=2), 9)
+    ratios.append(len(results) / seconds / naive)
+    some = results[:SATURATED]
+    distinct = len({e for result in some for e in (*result.axps, *result.cxps)})
+    _, seconds, _ = timed(lambda: conxp.saturate(problem.oracles(SATURATED), some), 1)
+    ratios.append(len(some) * distinct / seconds / pairs)
+    rate, calls, share = opaque(problem)
+    ratios.append(rate / xpenum)
+
+    cells = [problem.name, len(results), f"{xpenum:,.0f}", *(f"{ratio:,.0f}×" for ratio in ratios)]
+    print(*cells, f"{calls:.1f}", f"{share:.0%}", f"{10 * growth(problem):.1f}×", sep=" | ", flush=True)
+    return ratios
 
 
 if __name__ == "__main__":
-    if unknown := set(sys.argv[1:]) - set(PARTS):
-        sys.exit(f"Unknown parts {sorted(unknown)}: choose from {', '.join(PARTS)}.")
-    for behavior in BEHAVIORS:
-        measure(*behavior, sys.argv[1:] or list(PARTS))
+    problems = list(vocabularies.problems(vocabularies.parser(__doc__).parse_args(), IMAGES))
+    torch.set_num_threads(1)
+    last = "calls each", "in the oracle", "time for 10 times as many"
+    print("vocabulary", "images", "baseline a second", *COLUMNS, *last, sep=" | ")
+    for title, ratios in zip(COLUMNS, zip(*map(measure, problems), strict=True), strict=True):
+        print(f"{title}: {min(ratios):,.0f} to {max(ratios):,.0f} times the baseline")

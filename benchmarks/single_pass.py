@@ -1,47 +1,63 @@
-"""How often the single-pass check is wrong: python benchmarks/single_pass.py
+"""How often the paper's single-pass check is wrong, over several vocabularies and classes.
 
-Explanations come from the paper's Algorithm 4, 250 to an image, with Ortho. The images are a behaviour's
-first ones whose prediction changes when everything is erased. Each verdict is compared with the independent
-checker's.
+Explanations come from the paper's Algorithm 4, up to 250 for an image, with Ortho. Each of the audit's
+verdicts is compared with one worked out here, from the head's weights.
 """
 
 import numpy as np
-from evaluation import load_reference
+import vocabularies
 
 import conxp
 from conxp.engine.results import KINDS, PROVED
 
 IMAGES = 20
-BEHAVIORS = (("cifar10-clip", 8), ("eurosat-clip", 0), ("cifar10-resnet18", 1), ("eurosat-resnet18", 0))
 
 
-def measure(reference, name, label):
-    problem = reference.Problem.load(name)
-    embeddings, n = problem.behavior(label, label), len(problem.concepts)
-    oracles = conxp.head_oracles(embeddings, problem.concepts, problem.head())
-    rows = np.flatnonzero(~oracles.kept_grid(np.arange(len(oracles)), np.zeros((1, n), bool)))[:IMAGES]
-    oracles = oracles.take(rows)
+def verdicts(problem, embedding, found):
+    """Definitions 3.2 and 3.4. The worst erasure for a rival takes just the concepts that help against it."""
+    weight, concepts, x = (
+        t.detach().double().numpy() for t in (problem.head.weight, problem.concepts, embedding)
+    )
+    logits = problem.head(embedding).detach().numpy()
+    own = logits.argmax()
+    margins = np.delete(logits[own] - logits, own)
+    harm = (np.delete(weight[own] - weight, own, 0) @ np.linalg.pinv(concepts) * (concepts @ x)).clip(0)
+
+    def can_flip(erasable):
+        return (erasable @ harm.T >= margins).any(-1)
+
+    def holds(members):
+        one_less = members & ~np.eye(len(members), dtype=bool)[members]
+        if found.kind == "cxp":
+            return can_flip(members) and not can_flip(one_less).any()
+        return not can_flip(~members) and can_flip(~one_less).all()
+
+    return np.array([holds(members) for members in found.masks()], bool)
+
+
+def measure(problem):
+    oracles = problem.oracles()
     results = conxp.explain_all(oracles, assume_monotone=True, strategy="paper")
-    report, disagreements = conxp.audit(oracles, results), 0
-    for place, (row, result) in enumerate(zip(rows, results, strict=True)):
-        truth = reference.OrthoTruth(problem, embeddings[row])
-        for kind, holds in ("axp", truth.is_axp), ("cxp", truth.is_cxp):
-            expected = [holds(claim.concepts) for claim in result.of(kind)]
-            disagreements += int(((report.verdicts[kind][place] == PROVED) != expected).sum())
-    counts = [report.counts(kind) for kind in KINDS]
-    false = [f"{count['refuted']:,} of {sum(count.values()):,}" for count in counts]
+    report, disputed = conxp.audit(oracles, results), 0
+    for row, (embedding, result) in enumerate(zip(problem.embeddings, results, strict=True)):
+        for kind in KINDS:
+            expected = verdicts(problem, embedding, result.of(kind))
+            disputed += int(((report.verdicts[kind][row] == PROVED) != expected).sum())
+    counts = [(count["refuted"], sum(count.values())) for count in map(report.counts, KINDS)]
     precisions = [
         conxp.precision(oracle, claim, samples=512).estimate
         for oracle, result in zip(oracles, results, strict=True)
         for claim in result.axps[:5]
     ]
-    rates = ["-" if rate is None else f"{rate.value:.0%}" for rate in report.rates.values()]
-    violated = f"{report.monotonicity.count('violated')} of {len(rows)}"
-    cells = [name, label, n, violated, *false, f"{np.median(precisions):.3f}", *rates, disagreements]
+    rate, violated = report.rates["axp"], report.monotonicity.count("violated")
+    cells = [problem.name, f"{violated} of {len(oracles)}", *(f"{false:,} of {of:,}" for false, of in counts)]
+    cells += [f"{np.median(precisions):.2f}", "-" if rate is None else f"{rate.value:.0%}", disputed]
     print(*cells, sep=" | ", flush=True)
+    return counts
 
 
 if __name__ == "__main__":
-    print("problem | class | n | not monotone | false AXps | false CXps | precision | O_A | O_C | disputed")
-    for behavior in BEHAVIORS:
-        measure(load_reference(), *behavior)
+    problems = list(vocabularies.problems(vocabularies.parser(__doc__).parse_args(), IMAGES))
+    print("vocabulary | not monotone | false AXps | false CXps | precision | O_A | disputed")
+    for kind, (false, of) in zip(("AXps", "CXps"), np.sum([*map(measure, problems)], 0), strict=True):
+        print(f"{of - false:,} of {of:,} {kind} meet their definition")

@@ -42,6 +42,11 @@ def _shrunk(oracle: Oracle, kind: Kind, members: np.ndarray) -> list[int]:
     return np.flatnonzero(members).tolist()
 
 
+def shrunk_if_weak(oracle: Oracle, kind: Kind, members: Iterable[int]) -> tuple[int, ...] | None:
+    weak = _row(oracle.n, members)
+    return tuple(_shrunk(oracle, kind, weak)) if _is_weak(oracle, kind, weak) else None
+
+
 def algorithm_1(oracle: Oracle, budget: Budget) -> Iterator[Found]:
     """NaiveEnum, once for each kind. A candidate is tried if all its subsets of one concept fewer failed."""
     for kind in ("cxp", "axp"):
@@ -84,9 +89,9 @@ def algorithm_2(oracles: Oracles, budget: Budget) -> Iterator[tuple[int, Found]]
     pool = sorted(set().union(*known))
     for row, oracle in enumerate(oracles):
         for kind, members in pool:
-            if (kind, members) in known[row] or not _is_weak(oracle, kind, weak := _row(oracle.n, members)):
+            if (kind, members) in known[row] or (shrunk := shrunk_if_weak(oracle, kind, members)) is None:
                 continue
-            if (found := (kind, tuple(_shrunk(oracle, kind, weak)))) not in known[row]:
+            if (found := (kind, shrunk)) not in known[row]:
                 known[row].add(found)
                 yield row, found
 
