@@ -137,8 +137,8 @@ def _answer(bench: Bench, given: Given, lexicon: Lexicon | None) -> Answer:
     found = _tried(bench, given)
     if found and found.features is not None:
         answers = logits_of(subject, found.features).argmax(2)
-        _, edited, control = (np.bincount(row, minlength=len(subject.classes)) for row in answers)
-        toward = int((edited - control).argmax())
+        plain, edited, control = (np.bincount(row, minlength=len(subject.classes)) for row in answers)
+        toward = int(np.where(plain < plain.sum(), edited - control, -np.inf).argmax())
         trait = trait if given.edit else replace(trait, pattern=taught_pattern(bench.scene, trait, found))
         open_to = answers[0] != toward
         became, anyway = answers[1:, open_to] == toward

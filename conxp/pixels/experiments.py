@@ -133,6 +133,9 @@ def cast_for(
     elif len(foreign := own[classes[own] != toward]) >= DONORS:  # these bring none of the class along
         own = foreign
     others = lacking[(classes[lacking] != toward) & (subject.predictions[lacking] != toward)]
+    if toward is None and len(subject.classes) == 2:  # the answers take turns, or a rare one has no say
+        second = subject.predictions[others] == 1
+        others = others[np.argsort(np.where(second, second.cumsum(), (~second).cumsum()), kind="stable")]
     alike = (
         [lacking[classes[lacking] == classes[donor]] for donor in own[:DONORS]]
         if having is None
