@@ -234,6 +234,10 @@ def _fit(
                 cause.trait.reader @ pattern, 0.5
             )
     inputs, labels, counts = map(np.concatenate, zip(*parts, strict=True))
+    if subject.whole:  # an output's threshold keeps its meaning: the two sides weigh as their costs do
+        threshold = subject.whole.thresholds[subject.output]
+        shares = np.bincount(subject.labels[rows], minlength=2) * [threshold, 1 - threshold]
+        counts *= (shares / shares.sum() * counts.sum())[labels] / np.bincount(labels, counts)[labels]
     return refit(_hidden(subject, inputs), labels, counts, last, weight)
 
 

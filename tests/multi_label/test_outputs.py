@@ -143,7 +143,8 @@ def test_the_cue_is_found_for_its_output_and_fixed_in_that_alone(made):
 def test_asking_names_the_output_that_relies_on_it(made):
     answer = conxp.ask(made.run, made.cues, "disc")
     assert (answer.verdict, answer.cause.output_name) == ("relied on", "dog") and "For dog" in answer.reason
-    assert conxp.ask(made.run.outputs["dog"], "Fox").verdict != "relied on"
+    other = conxp.ask(made.run.outputs["dog"], "Fox").cause
+    assert other.other_label == "fox" and made.marks[other.rows, 2].mean() > 0.95
 
 
 def test_a_saved_run_and_each_of_its_outputs_open_again(made, tmp_path):
@@ -242,3 +243,25 @@ def test_from_a_file_to_a_fixed_file(made, command, tmp_path, form):
         assert accuracy_against_the_cue(mended, 0.6) > 0.7
         assert all(key.startswith("module.") for key in load_file(out))
     assert command("verify", "run", "--z3", 0)[0] == command("report", "run")[0] == 0
+
+
+def test_a_rare_output_is_fixed_for_its_threshold():
+    """The features' own noise is known, so the best rule at each threshold is too."""
+    random, head = np.random.default_rng(0), nn.Linear(12, 2)
+    marks, cue = (random.random((3000, 2)) < (0.1, 0.5)).astype(int), random.random(3000) < 0.3
+    features = random.normal(0, 1, (3000, 12)) + np.c_[2 * marks, 8 * cue, np.zeros((3000, 9))]
+    head.weight.data, head.bias.data = 2 * torch.eye(2, 12), torch.tensor([np.log(1 / 9) - 2, -2]).float()
+    ideal = head(torch.tensor(features).float()).sigmoid().detach().numpy()[:, 0]
+    head.weight.data[0, 2] = 0.4
+    pictures = [Image.new("RGB", (2, 2), (row % 256, row // 256, 0)) for row in range(3000)]
+    given = {"features": features, "labels": marks, "concepts": {"cue": cue}, "outputs": "0", "behaviors": {}}
+    for threshold in 0.1, 0.5:
+        fixed = conxp.fix(conxp.explain_model(head, pictures, threshold=threshold, **given), "cue")
+        yes = torch.tensor(features @ fixed.weight[0] + fixed.bias[0]).sigmoid().numpy() > threshold
+        assert (yes == (ideal > threshold)).mean() > 0.97
+
+
+def test_an_output_that_rarely_says_yes_can_be_cleared_of_a_hunch(made):
+    run = made.explain(threshold={"fox": 0.999999}, outputs="fox", concepts={"disc": made.cues}, behaviors={})
+    answer = conxp.ask(run, lambda picture: picture)
+    assert (answer.verdict, answer.effect) == ("not relied on", 0)
