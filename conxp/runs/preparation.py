@@ -166,9 +166,9 @@ def _beside_clip(
 ) -> tuple[Subject, np.ndarray]:
     """The subject with its further reference images, and CLIP's unit embeddings of the reference set."""
     looking, device = quick_encoder(clip) if sample else clip.encoder, clip.device
-    # With given features nothing has read the files before, so all are read now, and some may drop out.
-    whole = not sample or subject.classifier.encoder is None
-    rows = np.arange(len(subject.images)) if whole else lent_rows(subject)
+    rows = lent_rows(subject) if sample else np.arange(len(subject.images))
+    # With given features nothing has read the files before, so some may drop out now.
+    whole = len(rows) == len(subject.images)
     readable, vectors = embed(subject.images.take(rows), looking, device=device)
     rows = np.isin(subject.images.names, readable.names)
     if whole and not rows.all():
