@@ -206,15 +206,17 @@ def _stability(scenario: Scenario, run: conxp.Run) -> Figures:
     """Two disjoint halves of the images, and half of the words."""
     rows, firsts = scenario.rows("train", "test"), []
     for half in np.array_split(np.random.default_rng(0).permutation(rows), 2):
-        causes = explain(scenario, half)[0].causes
-        firsts += [(causes[0].toward, causes[0].trait.has(run.subject.features))] if causes else []
+        own, order = explain(scenario, half)
+        for cause in own.causes[:1]:
+            matches = _matches(cause, scenario.has[order])
+            firsts.append(
+                (cause.toward, int(matches.argmax()) if matches.max() > MATCHES else cause.words[0])
+            )
     fewer = explain(scenario, concepts=all_words()[::2], select=True)[0]
     pushes = [{t.words[0]: scenario.model.weight @ t.pattern for t in of.found.traits} for of in (run, fewer)]
     shared = [[of[word] - of[word].mean() for of in pushes] for word in pushes[0].keys() & pushes[1].keys()]
     return {
-        "halves agree": len(firsts) == 2
-        and firsts[0][0] == firsts[1][0]
-        and correlation(firsts[0][1], firsts[1][1]) > MATCHES,
+        "halves agree": len(firsts) == 2 and firsts[0] == firsts[1],
         "words compared": len(shared),
         "words reversed": sum(int(b[a.argmax()] < 0) for a, b in shared),
     }

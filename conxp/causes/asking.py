@@ -162,6 +162,10 @@ def _answer(bench: Bench, given: Given, lexicon: Lexicon | None) -> Answer:
                 spurious,
                 replace(cause, evidence="confirmed"),
             )
+        if len(judged.cause.mistakes) and (judged.holds or relied) and not trait.tied:
+            behind = f"It is behind {plural(len(judged.cause.mistakes), 'mistake')}; {said}."
+            cause = replace(cause, evidence="confirmed" if relied else "likely")
+            return Answer(name, "relied on", behind, effect, spurious, cause)
         whole = found.carried >= 0.5 or given.edit is not None
         # A control that turns answers too hides the concept's effect, and does not disprove it.
         idle = (

@@ -96,6 +96,8 @@ def judge(bench: Bench, traits: Sequence[Trait], confirmed: Mapping[Trait, int])
         changed, mended = rows[has & (after != predictions[rows])], wrong[rows] & (after == labels[rows])
         fixed, missed = rows[mended & has], rows[mended & ~has]
         votes = np.r_[predictions[changed[(wrong | right)[changed]]], predictions[fixed], labels[missed]]
+        if trait.tied:  # its pattern rests on a few exceptions, which may point anywhere
+            votes = predictions[having]
         if not len(votes) and given not in confirmed:
             judged.append(None)
             continue
@@ -128,7 +130,7 @@ def _home(having: np.ndarray, predictions: np.ndarray, right: np.ndarray) -> int
     """The class that a word says something about: it is found mostly there, and is common there."""
     own = predictions == (home := int(np.bincount(predictions[having], minlength=1).argmax()))
     mostly = 2 * own[having].sum() >= len(having)
-    return home if mostly and (own & right)[having].sum() >= COMMON * (own & right).sum() else None
+    return home if mostly and (own & right)[having].sum() >= max(8, COMMON * (own & right).sum()) else None
 
 
 def _real(bench: Bench, trait: Trait, mistakes: np.ndarray, confirmed: bool) -> bool:

@@ -54,12 +54,11 @@ def sharp_traits(scene: Scene, lexicon: Lexicon) -> list[Trait]:
         has = _having_side(splits[:, j], scene, lexicon)
         if len(traits) == MOST_SHARP or _repeats(has, kept, scene.classes):
             continue
-        if sharpness[j] < SHARP and (
-            abs(correlations(has[:, None], kept)).max(initial=0) > 0.35
-            or sum(trait.sharpness < SHARP for trait in traits) == MOST_FAINT
-        ):
-            continue
         trait = named_trait(scene, lexicon, has, float(sharpness[j]))
+        crowded = abs(correlations(has[:, None], kept)).max(initial=0) > 0.35
+        crowded |= sum(other.sharpness < SHARP for other in traits) >= MOST_FAINT
+        if trait.sharpness < SHARP and crowded and not stands_apart(trait, scene, lexicon):
+            continue
         # A family of classes, such as the animals, is no concept.
         if not trait.tied or (class_means(has[:, None], scene.classes) > 0.5).sum() == 1:
             traits.append(trait)

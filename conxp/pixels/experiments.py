@@ -27,6 +27,7 @@ CARRIED = 0.35
 """An edit carries the concept if the features then read this much more of it."""
 SMALL = 0.3
 """A region of up to this share of the picture is a place. A larger one holds too much else to trust."""
+WIDER = 16
 MAP_SIDE, KEPT_SIDE = 56, 160
 MANNERS = {
     "paste": ("pasted onto", "a control patch"),
@@ -125,13 +126,12 @@ def cast_for(
     order = np.lexsort((np.random.default_rng(0).random(len(held)), ~held))
     order = order if among is None else order[among[order]]
     own, lacking = order[readings[order] > trait.threshold], order[readings[order] < trait.threshold]
-    if len(own) and len(lacking) and not trait.sharpness:  # the clearer half on each side
-        own, lacking = (
-            own[readings[own] >= np.median(readings[own])],
-            lacking[readings[lacking] <= np.median(readings[lacking])],
-        )
-    elif len(foreign := own[classes[own] != toward]) >= DONORS:  # these bring none of the class along
-        own = foreign
+    if len(own) and len(lacking):  # the clearer ones on each side, as a few of the others are misread
+        unclear = 0.15 if trait.sharpness else 0.5
+        own = own[readings[own] >= np.quantile(readings[own], unclear, method="lower")]
+        lacking = lacking[readings[lacking] <= np.quantile(readings[lacking], 1 - unclear, method="higher")]
+    if trait.sharpness and len(foreign := own[classes[own] != toward]) >= DONORS:
+        own = foreign  # these bring none of the class along
     others = lacking[(classes[lacking] != toward) & (subject.predictions[lacking] != toward)]
     if toward is None and len(subject.classes) == 2:  # the answers take turns, or a rare one has no say
         second = subject.predictions[others] == 1
@@ -165,7 +165,9 @@ def experiment(
     donors, controls = (lab.pictures(rows[: len(maps)]) for rows in (cast.having, cast.controls))
     recipients, plain = lab.pictures(cast.recipients), lab.plain(cast.recipients).features
     small = bool(np.mean(regions) <= SMALL)
-    wanted = unit(lab.plain(cast.having[:DONORS]).features.mean(0) - plain.mean(0))
+    plainly = lab.plain(cast.having[:DONORS]).features.mean(0) - plain.mean(0)
+    # The plain difference holds the donors' class too, which a background would bring along.
+    wanted = unit(plainly if trait.tied or not trait.sharpness else trait.pattern)
 
     def tried(edit: Edit) -> tuple[float, float, Edit]:
         shift = (lab.see(_changed(edit.change, recipients[:TRIED])).features - plain[:TRIED]).mean(0)
@@ -222,9 +224,11 @@ def _candidates(
 ) -> list[Edit]:
     """The edits that might carry it. A plain look is tried only if the pixels' measures show it."""
 
-    def lending(manner: str, edit: Callable[[Picture, Picture, np.ndarray], Picture], trust: float) -> Edit:
+    def lending(
+        manner: str, edit: Callable[..., Picture], trust: float, places: list[np.ndarray] = regions
+    ) -> Edit:
         change, control = (
-            lambda picture, i, of=of: edit(picture, of[i % len(of)], regions[i % len(of)])
+            lambda picture, i, of=of: edit(picture, of[i % len(of)], places[i % len(of)])
             for of in (donors, controls)
         )
         return Edit(manner, change, control, (), trust)
@@ -239,12 +243,16 @@ def _candidates(
         lending("paste", edits.pasted, 1.25 if small else 0.8),
         lending("background", lambda p, donor, _: edits.pasted(p, donor, edits.surroundings()), 0.65),
     ]
+    if small:  # a map may miss a mark's ends or corners
+        wider = [ndimage.distance_transform_edt(~region) <= WIDER for region in regions]
+        found.append(lending("paste", edits.pasted, 1.1, wider))
     if looks.accounts_for(edits.tone(having, lacking), lacking[:6], *measured) >= 0.4:
         found.append(fitted("tone", edits.tone, looks.name_tone(*measured), 1.25))
     if not trait.sharpness:  # a word is a thing or a colour, and keeps its meaning only in those edits
         return found
     grain = lending("grain", lambda p, donor, _: edits.with_grain_of(p, donor), 1)
-    found += [grain, fitted("overlay", edits.overlay, looks.name_frame(having, lacking), 1)]
+    frame = looks.name_frame(having, lacking)
+    found += [grain, fitted("overlay", edits.overlay, frame, 1.5 if frame else 1)]
     for name, strengths in looks.DEGRADATIONS.items():
         shares = [looks.accounts_for(look, lacking[:4], *measured) for look in strengths]
         if max(shares) >= 0.6:
