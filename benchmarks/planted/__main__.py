@@ -79,7 +79,7 @@ def main() -> None:
                     {"images from": task.name, "model": model, "situation": situation, "cue": name}, measure
                 )
     for style, turn in itertools.product(
-        sorted(options.styles.iterdir()) if options.styles else (), range(4)
+        sorted(options.styles.iterdir()) if options.styles else (), range(2)
     ):
         about = {"model": "probe", "situation": "styles", "cue": f"{style.name} {turn}"}
         record(about, lambda s=style, t=turn: score_style(options.styles, s.name, t, "probe", options.work))
