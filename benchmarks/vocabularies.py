@@ -10,8 +10,8 @@ import numpy as np
 import torch
 
 import conxp
-from conxp.runs.paper import has_trivial_explanation, prepare_run
-from conxp.runs.preparation import Inputs, embed_inputs
+from conxp.runs.preparing.paper import has_trivial_explanation, prepare_run
+from conxp.runs.preparing.preparation import Inputs, embed_inputs
 from conxp.runs.settings import Settings
 from conxp.wording import plural
 

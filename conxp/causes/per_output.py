@@ -19,9 +19,9 @@ from conxp.data.classes import class_matcher
 from conxp.data.images import UNLABELLED
 from conxp.data.textfiles import fold
 from conxp.errors import ConxpError
+from conxp.models.answers.thresholds import last_of, one_output
 from conxp.models.reopening import reopened
 from conxp.models.subject import Subject
-from conxp.models.thresholds import last_of, one_output
 from conxp.runs.cause import Cause
 from conxp.runs.multi_label import MultiLabelRun
 from conxp.runs.run import Run

@@ -31,8 +31,8 @@ from conxp.files import write_output
 from conxp.jobs.sanity import check_erasure
 from conxp.machine import machine
 from conxp.oracles.registry import AS_IN_PAPER
-from conxp.runs.preparation import Inputs, embed_inputs
-from conxp.runs.recipes import recipe
+from conxp.runs.preparing.preparation import Inputs, embed_inputs
+from conxp.runs.preparing.recipes import recipe
 from conxp.runs.run import Run
 from conxp.runs.settings import Settings
 

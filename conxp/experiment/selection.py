@@ -10,7 +10,7 @@ import numpy as np
 from conxp.behaviors.cells import Behavior
 from conxp.data.textfiles import fold
 from conxp.errors import ConxpError
-from conxp.runs.recipes import recipe
+from conxp.runs.preparing.recipes import recipe
 from conxp.runs.run import Run
 
 Confusion = tuple[str | None, str | None]

@@ -29,14 +29,14 @@ from conxp.jobs.outputs import (
     with_absence_named,
     without_the_obvious,
 )
+from conxp.models.answers.thresholds import one_output, with_both_sides
 from conxp.models.subject import Subject
-from conxp.models.thresholds import one_output, with_both_sides
 from conxp.report.page import write_report
 from conxp.runs.cause import Advice
 from conxp.runs.multi_label import MultiLabelRun
 from conxp.runs.new_images import with_new_images, with_subject
-from conxp.runs.preparation import INPUTS, ClassCheck, Embedded, Inputs, Look, embed_inputs
-from conxp.runs.recipes import recipe
+from conxp.runs.preparing.preparation import INPUTS, ClassCheck, Embedded, Inputs, Look, embed_inputs
+from conxp.runs.preparing.recipes import recipe
 from conxp.runs.run import Interrupted, Rows, Run
 from conxp.runs.selection import exactly
 from conxp.runs.settings import OPTIONS, Settings

@@ -12,8 +12,8 @@ from conxp.data.classes import find_class
 from conxp.data.images import UNLABELLED
 from conxp.data.textfiles import Listing, read_list
 from conxp.errors import ConxpError
+from conxp.models.answers.thresholds import with_both_sides
 from conxp.models.subject import Subject
-from conxp.models.thresholds import with_both_sides
 from conxp.runs.multi_label import CELLS, worst_first
 from conxp.runs.run import Run
 

@@ -16,9 +16,9 @@ from conxp.concepts.words import Concepts, concept_vectors, read_words
 from conxp.data.sources import load_images
 from conxp.data.textfiles import Listing
 from conxp.errors import ConxpError
-from conxp.runs import paper
 from conxp.runs.erasure import build_eraser
-from conxp.runs.preparation import Embedded, Inputs, embed_inputs, prepare_run
+from conxp.runs.preparing import paper
+from conxp.runs.preparing.preparation import Embedded, Inputs, embed_inputs, prepare_run
 from conxp.runs.run import Run
 from conxp.runs.selection import SMALLEST, WITHOUT_CLOSED_FORM
 from conxp.runs.settings import MAPS_BACK, Settings

@@ -16,9 +16,9 @@ from conxp.data.textfiles import Listing, fold
 from conxp.errors import ConxpError, require_choice, require_count
 from conxp.oracles.registry import AS_IN_PAPER
 from conxp.runs.erasure import build_oracles
-from conxp.runs.paper import has_trivial_explanation
-from conxp.runs.preparation import Inputs, embed_inputs
-from conxp.runs.recipes import recipe
+from conxp.runs.preparing.paper import has_trivial_explanation
+from conxp.runs.preparing.preparation import Inputs, embed_inputs
+from conxp.runs.preparing.recipes import recipe
 from conxp.runs.run import Run
 from conxp.runs.selection import order_pool
 from conxp.runs.settings import Settings

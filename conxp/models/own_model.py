@@ -20,17 +20,17 @@ from conxp.data.textfiles import Listing, read_list
 from conxp.engine.oracle import to_numpy
 from conxp.errors import ConxpError
 from conxp.files import user_path
+from conxp.models.answers.multi_label import Signs, match_marks, read_labels, require_fitting_order
+from conxp.models.answers.outputs import Outputs, match_outputs, settle_order
+from conxp.models.answers.thresholds import all_logits, last_of, read_thresholds, say_yes
 from conxp.models.classifier import Classifier, Source
 from conxp.models.cutting.splitting import split
 from conxp.models.embedding import embed
 from conxp.models.heads import last_steps, linear_head, plain_head, two_sided
 from conxp.models.inputs import choose_preprocessing, sample_batch
 from conxp.models.loading.libraries import Model, load_model, to_find_again
-from conxp.models.multi_label import Signs, match_marks, read_labels, require_fitting_order
-from conxp.models.outputs import Outputs, match_outputs, settle_order
 from conxp.models.probe import fit_probe, fit_probes
 from conxp.models.subject import Subject, predict
-from conxp.models.thresholds import all_logits, last_of, read_thresholds, say_yes
 from conxp.oracles.logits import Head, as_affine, in_float64
 
 SIGMOID = "The model ends in a sigmoid, as a multi-label classifier does"

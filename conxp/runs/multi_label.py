@@ -12,8 +12,8 @@ import numpy as np
 from conxp.behaviors.cells import Behavior
 from conxp.data.classes import find_class
 from conxp.errors import ConxpError
+from conxp.models.answers.thresholds import with_both_sides
 from conxp.models.subject import Subject
-from conxp.models.thresholds import with_both_sides
 from conxp.runs import sentences
 from conxp.runs.run import ExplainedBehavior, Run
 from conxp.runs.storage.folders import OUTPUTS

@@ -9,13 +9,13 @@ import torch
 
 from conxp.data.classes import find_class, without_negatives
 from conxp.errors import ConxpError
+from conxp.models.answers.multi_label import marks_for
+from conxp.models.answers.thresholds import all_logits, one_output, say_yes
 from conxp.models.clip import DEFAULT_CLIP
 from conxp.models.embedding import embed
-from conxp.models.multi_label import marks_for
 from conxp.models.reopening import adapter, reopened
 from conxp.models.subject import Subject, predict
-from conxp.models.thresholds import all_logits, one_output, say_yes
-from conxp.runs.preparation import Inputs, report_files
+from conxp.runs.preparing.preparation import Inputs, report_files
 from conxp.runs.run import Run
 
 

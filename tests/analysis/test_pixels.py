@@ -44,7 +44,7 @@ def case(request, toy):
     if again:
         options |= {"clip": toy[0], "preprocess": as_tensor, "classes": ["BlueSky", "green_field", "red"]}
     with pytest.MonkeyPatch.context() as patch:  # the paper's selection would leave no toy image
-        patch.setattr("conxp.runs.paper.select_images", lambda run, behaviors: behaviors)
+        patch.setattr("conxp.runs.preparing.paper.select_images", lambda run, behaviors: behaviors)
         run = conxp.explain_model(again.get("model", toy[0]), toy[1], **options)
     return conxp.analyze(run, lambda image: image.label != image.predicted), again
 

@@ -7,8 +7,8 @@ from toy import picture
 from conxp import ConxpError
 from conxp.data.classes import like_lists
 from conxp.data.sources import load_images
-from conxp.models.outputs import match_outputs, settle_order
-from conxp.runs.zero_shot import zero_shot_classes
+from conxp.models.answers.outputs import match_outputs, settle_order
+from conxp.runs.preparing.zero_shot import zero_shot_classes
 
 
 def folder_of(root, *folders):

@@ -17,12 +17,12 @@ from torch import nn
 
 from conxp.data.classes import class_names
 from conxp.errors import ConxpError
+from conxp.models.answers.outputs import match_outputs, require_plausible_order
 from conxp.models.cutting.splitting import split
 from conxp.models.encoders import evaluating
 from conxp.models.loading import checkpoints
 from conxp.models.loading.libraries import load_model
 from conxp.models.loading.preprocessing import overridden
-from conxp.models.outputs import match_outputs, require_plausible_order
 
 BATCH = torch.randn(5, 3, 32, 32, generator=torch.Generator().manual_seed(0))
 PICTURE = Image.fromarray(np.random.default_rng(0).integers(0, 256, (90, 120, 3), np.uint8))

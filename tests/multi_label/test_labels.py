@@ -9,7 +9,7 @@ from torch import nn
 
 from conxp import ConxpError
 from conxp.models.own_model import classify, open_classifier
-from conxp.runs.preparation import Inputs, embed_inputs
+from conxp.runs.preparing.preparation import Inputs, embed_inputs
 
 NAMES = ("cat", "dog", "red fox")
 MARKS = np.array([[1, 0, 0], [1, 1, 0], [0, 0, 0], [0, 1, 1], [1, 1, 1], [0, 0, 1]] * 10)

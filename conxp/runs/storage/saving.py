@@ -26,11 +26,11 @@ from conxp.data.images import ImageSet
 from conxp.engine.results import KINDS, Explanations, Result
 from conxp.errors import ConxpError
 from conxp.files import user_path
+from conxp.models.answers.thresholds import one_output
 from conxp.models.classifier import Classifier, Source
 from conxp.models.heads import linear_head
 from conxp.models.reopening import reopened
 from conxp.models.subject import Subject
-from conxp.models.thresholds import one_output
 from conxp.oracles.logits import Head
 from conxp.runs.cause import Advice
 from conxp.runs.multi_label import MultiLabelRun, folder_of

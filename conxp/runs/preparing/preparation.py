@@ -18,18 +18,18 @@ from conxp.data.marks import with_matrix
 from conxp.data.sources import load_images
 from conxp.data.textfiles import Listing
 from conxp.errors import ConxpError, require_options
+from conxp.models.answers.multi_label import require_single_labels
+from conxp.models.answers.thresholds import with_both_sides
 from conxp.models.classifier import Source
 from conxp.models.clip import DEFAULT_CLIP, Clip, load_clip
 from conxp.models.embedding import embed
-from conxp.models.multi_label import require_single_labels
 from conxp.models.own_model import classify, open_classifier
 from conxp.models.subject import Subject
-from conxp.models.thresholds import with_both_sides
 from conxp.oracles.devices import encoding_device
+from conxp.runs.preparing.zero_shot import zero_shot, zero_shot_classes
 from conxp.runs.run import Run
 from conxp.runs.selection import WITHOUT_CLOSED_FORM, Pool, build_pool, order_pool
 from conxp.runs.settings import Settings
-from conxp.runs.zero_shot import zero_shot, zero_shot_classes
 from conxp.wording import abridged
 
 MOST_NAMED = 10

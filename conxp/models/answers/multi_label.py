@@ -14,8 +14,8 @@ from conxp.data.images import UNLABELLED, ImageSet
 from conxp.data.marks import arranged, require_few_marks, ways_to_list, with_lists
 from conxp.data.textfiles import fold, squeezed
 from conxp.errors import ConxpError
+from conxp.models.answers.outputs import Outputs, match_outputs
 from conxp.models.classifier import Source
-from conxp.models.outputs import Outputs, match_outputs
 from conxp.wording import abridged
 
 SEVERAL = 0.02

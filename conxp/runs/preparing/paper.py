@@ -21,7 +21,7 @@ from conxp.oracles.heads import HeadOracles
 from conxp.oracles.logits import Head
 from conxp.oracles.registry import AS_IN_PAPER
 from conxp.runs.erasure import build_oracles
-from conxp.runs.preparation import Embedded, with_quality
+from conxp.runs.preparing.preparation import Embedded, with_quality
 from conxp.runs.run import Run
 from conxp.runs.selection import Pool, build_pool, order_pool
 from conxp.runs.settings import Settings

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from conxp.behaviors.cells import Behavior
-from conxp.runs import paper, preparation
+from conxp.runs.preparing import paper, preparation
 from conxp.runs.run import Run
 from conxp.runs.settings import Settings
 

@@ -1,0 +1,1 @@
+"""What a model's outputs mean: which class or label each answers for, and when it says yes."""
