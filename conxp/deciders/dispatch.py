@@ -25,7 +25,7 @@ def decider_of(family: Oracles, plan: Plan | None = None, clock: Clock | None = 
     closed = family.linear is not None and not plan.solver
     if plan.engine == "closed-form" and not closed:
         raise ConxpError(
-            "There is no closed form here: it needs a torch.nn.Linear head, with Ortho or SpLiCE."
+            "There is no closed form here: it needs a torch.nn.Linear head, with presence, Ortho or SpLiCE."
         )
     if plan.weights is not None and len(plan.weights) != family.n:
         raise ConxpError(f"There are {family.n} concepts but {len(plan.weights)} weights.")

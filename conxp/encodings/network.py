@@ -1,4 +1,4 @@
-"""A linear or ReLU head over Ortho or SpLiCE, as a small network from the erased concepts to the logits."""
+"""A linear or ReLU head over an affine eraser, as a small network from the erased concepts to the logits."""
 
 from __future__ import annotations
 
@@ -112,7 +112,9 @@ def networks_of(oracles: Oracles) -> Networks | None:
 
 def network_of(oracle: Oracle) -> Network:
     if (networks := networks_of(oracle.family)) is None:
-        raise ConxpError("Only a head of Linear and ReLU layers, over Ortho or SpLiCE, can be encoded.")
+        raise ConxpError(
+            "Only a head of Linear and ReLU layers, over presence, Ortho or SpLiCE, can be encoded."
+        )
     return networks[oracle.row]
 
 
