@@ -1,6 +1,6 @@
 """conxp's enumerators against the published method, over several vocabularies and classes.
 
-Each time includes building the oracles. It is CPU time, but for the one column that says otherwise.
+Each time includes building the oracles. It is CPU time, but for the last line.
 """
 
 import time
@@ -14,7 +14,7 @@ import conxp
 from conxp.deciders.enumerators import BlackBox
 
 IMAGES, SATURATED, GROWN = 700, 200, 20
-COLUMNS = "closed form", "on all cores", "NaiveEnum", "saturation", "opaque head"
+COLUMNS = "closed form", "NaiveEnum", "saturation", "opaque head"
 
 
 def timed(work, repeats):
@@ -68,7 +68,7 @@ def measure(problem):
     xpenum, naive, pairs = baseline.rates(problem)
 
     results, cpu, wall = timed(lambda: conxp.explain_all(problem.oracles()), 9)
-    ratios = [count(results) / cpu / xpenum, count(results) / wall / xpenum]
+    ratios = [count(results) / cpu / xpenum]
     _, seconds, _ = timed(lambda: conxp.explain_all(problem.oracles(), "naive", depth=2), 9)
     ratios.append(len(results) / seconds / naive)
     some = results[:SATURATED]
@@ -80,7 +80,7 @@ def measure(problem):
 
     cells = [problem.name, len(results), f"{xpenum:,.0f}", *(f"{ratio:,.0f}×" for ratio in ratios)]
     print(*cells, f"{calls:.1f}", f"{share:.0%}", f"{10 * growth(problem):.1f}×", sep=" | ", flush=True)
-    return ratios
+    return *ratios, ratios[0] * cpu / wall
 
 
 if __name__ == "__main__":
@@ -88,5 +88,6 @@ if __name__ == "__main__":
     torch.set_num_threads(1)
     last = "calls each", "in the oracle", "time for 10 times as many"
     print("vocabulary", "images", "baseline a second", *COLUMNS, *last, sep=" | ")
-    for title, ratios in zip(COLUMNS, zip(*map(measure, problems), strict=True), strict=True):
+    titles = *COLUMNS, "closed form on all cores, by the clock"
+    for title, ratios in zip(titles, zip(*map(measure, problems), strict=True), strict=True):
         print(f"{title}: {min(ratios):,.0f} to {max(ratios):,.0f} times the baseline")

@@ -116,14 +116,9 @@ def main(part: str = "both", problem: str = "cifar10-clip") -> None:
             oracles = family(n, large)
             measure(f"ReLU 256, {n} concepts (longer search)", oracles, longer_search(oracles))
     if part != "logits":
-        measure("no logits, ReLU 32, 16 concepts (exact)", blind(16, small), brute_force(family(16, small)))
-        for n in (32, 64):
-            measure(f"no logits, ReLU 32, {n} concepts (exact)", blind(n, small), by_bounds(n))
-        for n in (32, 64, 150):
-            measure(f"no logits, linear, {n} concepts (exact)", blind(n, linear), exact(n))
-        measure("no logits, linear, 64 concepts, limit 250", blind(64, linear), exact(64), 250)
-        for n in (32, 64):
-            measure(f"no logits, ReLU 32, {n} concepts, limit 250", blind(n, small), by_bounds(n), 250)
+        for n, limit in (64, 250), (32, PER_IMAGE), (64, PER_IMAGE):
+            measure(f"no logits, ReLU 32, {n} concepts, limit {limit}", blind(n, small), by_bounds(n), limit)
+        measure("no logits, linear, 64 concepts, limit 30", blind(64, linear), exact(64))
 
 
 if __name__ == "__main__":

@@ -30,7 +30,7 @@ class Problem:
 
     def oracles(self, images=None, opaque=False):
         head = (lambda x: self.head(x)) if opaque else self.head
-        return conxp.head_oracles(self.embeddings[:images], self.concepts, head, device="cpu")
+        return conxp.head_oracles(self.embeddings[:images], self.concepts, head, "ortho", device="cpu")
 
 
 def parser(description: str) -> argparse.ArgumentParser:

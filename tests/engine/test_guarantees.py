@@ -7,6 +7,9 @@ from truth import brute_force, listed, relu_head
 
 import conxp
 from conxp.deciders import decider_of
+from conxp.engine import lockstep, masks
+from conxp.engine.counterexamples.walks import walk
+from conxp.engine.plan import Clock
 
 
 def needle(n, hidden):
@@ -70,6 +73,30 @@ def test_refute_finds_the_one_flip_that_sampling_cannot():
     assert conxp.refute(oracle, kept) is None
     for concept in np.flatnonzero(kept)[:4]:
         assert conxp.refute(oracle, kept & (np.arange(64) != concept)) is not None
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_walks_find_the_one_flip_in_a_fold_that_no_plane_fits(seed):
+    """Two balls of flips. The larger needs concept 0 or 1 erased; the other shrinks to a point without 2."""
+    rng = np.random.default_rng(seed)
+    decoy, target, weights = *(rng.random((2, 48)) < 0.5), rng.uniform(0.2, 1.8, 48)
+
+    def keeps(kept):
+        far, farther = (
+            ((kept[:, 3:] != center) * weights).reshape(-1, 4, 12).sum(2).max(1) for center in (target, decoy)
+        )
+        return (far > 3 * ~kept[:, 2]) & (kept[:, :2].all(1) | (farther > 5))
+
+    known = np.array([[1, 0, 0, *~decoy], [0, 1, 0, *~decoy], [0, 0, 1, *~target]], bool)
+    known[2, 3 + np.argsort(weights)[:4]] ^= True
+    assert not keeps(~known).any()
+    found = []
+
+    def task():
+        found.extend((yield from walk(np.arange(51) > 2, known, 1, rng)))
+
+    lockstep.run(lockstep.Meter(conxp.FunctionOracle(keeps, 51).family, Clock()), [(0, task())], 1)
+    assert set(found) == {masks.to_int(np.append([False] * 3, ~target))}
 
 
 @pytest.mark.parametrize("method", ["xpenum", "xpsatenum", "naive"])

@@ -13,12 +13,15 @@ import numpy as np
 
 from conxp.engine import lockstep, masks
 from conxp.engine.counterexamples.descent import SAMPLES, flipping, sample
+from conxp.engine.counterexamples.walks import walk
 from conxp.engine.lockstep import Task
 
 MOST_LEARNED = 512
 """A fit is cubic in the number of concepts. Past this many, the search only samples."""
-FIRST_FLIP = 128
-"""Rounds of sampling for a first flip, without which there is nothing to learn from."""
+FIRST_FLIP, LONG_SHOTS = 32, 512
+"""Rounds of sampling for a first flip, without which there is nothing to learn from: at every density, and
+then at those where erasures differ most.
+"""
 PROBES, QUIET_ROUNDS = 2048, 32
 """So many rounds of probes must show nothing new before a set is cleared. A rival may win very rarely."""
 CLEAR = 0.03
@@ -27,7 +30,6 @@ FIRST_FITS = 32
 """Each search earns one more, so an oracle that planes do not suit costs little."""
 MOST_AIMED = 32
 TURNS, TOGGLES = 24, 6
-CLOSE_UPS, CLOSE_UP_TURNS = 3, 10
 SHARP, SHARPEST = 200, 1500
 """A fit's norm grows as it parts the answers more finely. One that straddles two rivals stays blunt."""
 
@@ -36,7 +38,7 @@ class Boundary:
     def __init__(self, n: int, effort: int, rng: np.random.Generator) -> None:
         self.n, self.effort, self.rng, self.fits_left = n, effort, rng, FIRST_FITS * effort
         self.planes, self.sharp = np.zeros((0, n + 1)), np.zeros(0, bool)
-        self.quiet = 0
+        self.quiet = self.sampled = 0
         self.undoable = False
         """Erasing more was seen to undo a flip. Until then, erasing everything is the best try."""
 
@@ -58,18 +60,22 @@ class Boundary:
         seen = yield from flipping(sample(erasable, known, SAMPLES * self.effort, rng))
         if seen or n > MOST_LEARNED:
             return seen
-        for _ in range(FIRST_FLIP * self.effort):
-            if not known:
-                known = seen = (yield from flipping(sample(everything, [], SAMPLES, rng)))[:16]
+        while not known and self.sampled < (FIRST_FLIP + LONG_SHOTS) * self.effort:
+            if self.sampled < FIRST_FLIP * self.effort:
+                erased = sample(everything, [], SAMPLES, rng)
+            else:
+                erased = rng.random((PROBES, n), np.float32) < rng.uniform(0.4, 0.9, (PROBES, 1))
+            known = seen = (yield from flipping(erased))[:16]
+            self.sampled += 1
         if known and not self.undoable:
             supersets = sample(everything, known, SAMPLES, rng)[: SAMPLES // 2]
             self.undoable = bool((yield from lockstep.kept(~supersets)).any())
         if not self.undoable:
             return seen
-        old = len(self.planes)
-        seen = seen + (yield from self.explore(erasable, masks.unpack(masks.from_ints(known[-256:], n), n)))
+        old, flips = len(self.planes), masks.to_masks(known[-256:], n)
+        seen = seen + (yield from self.explore(erasable, flips))
         if all(flip & ~masks.to_int(erasable) for flip in seen):
-            seen += yield from self.close_up(erasable)
+            seen += yield from walk(erasable, flips, self.effort, rng)
         worst = (self.planes[old:, None, :-1] > 0) & ~masks.unpack(masks.from_ints(axps, n), n)
         return seen + (yield from flipping(worst.reshape(-1, n)))
 
@@ -92,22 +98,11 @@ class Boundary:
                 continue
             self.fits_left -= 1
             seed = seeds[_height(seeds, self.planes).argmin()]
-            plane = yield from self.fit(seed, np.ones_like(erasable), TURNS)
+            plane = yield from self.fit(seed)
             if (norm := np.linalg.norm(plane[:-1])) > 1:
                 self.planes = np.vstack([self.planes, plane / norm])
                 self.sharp = np.append(self.sharp, norm > SHARP)
                 self.quiet = 0 if norm > SHARP else self.quiet
-
-    def close_up(self, erasable: np.ndarray) -> Task[list[int]]:
-        """A boundary may curve, so fit it again at a worst case, tipped over by the lightest kept concept."""
-        strays, steps = np.eye(self.n, dtype=bool)[~erasable], np.eye(self.n + 1, self.n, dtype=bool)
-        for weights in self.closest(erasable)[: CLOSE_UPS * self.effort]:
-            tipped = ((weights > 0) & erasable) | strays[abs(weights[~erasable]).argsort(kind="stable")]
-            for seed in tipped[~(yield from lockstep.kept(~tipped))][:1]:
-                plane = yield from Boundary(self.n, 1, self.rng).fit(seed, erasable, CLOSE_UP_TURNS)
-                if flips := (yield from flipping(((plane[:-1] > 0) ^ steps) & erasable)):
-                    return flips
-        return []
 
     def probes(self) -> np.ndarray:
         """Rivals share the predicted class's weights, so a new one is likeliest just short of those known."""
@@ -132,17 +127,17 @@ class Boundary:
             [erased & allowed, blurred & erasable, *(w ^ steps for w in (weights > 0) & erasable)]
         )
 
-    def fit(self, seed: np.ndarray, free: np.ndarray, turns: int) -> Task[np.ndarray]:
-        """The plane behind this flip, over the free concepts. Each turn asks where the last was unsure."""
+    def fit(self, seed: np.ndarray) -> Task[np.ndarray]:
+        """The plane behind this flip. Each turn asks where the last was unsure."""
         n, rng, count = self.n, self.rng, 2 * self.n + 32
         plane, anchors = np.zeros(n + 1), seed[None]
         points, flipped = np.append(seed, 1.0)[None], np.ones(1, bool)
-        for turn in range(turns):
+        for turn in range(TURNS):
             erased = anchors[rng.integers(len(anchors), size=3 * count)]
             rates = TOGGLES / n if turn else rng.random((len(erased), 1)) ** 2 / 4
-            erased ^= (rng.random(erased.shape, np.float32) < rates) & free
+            erased ^= rng.random(erased.shape, np.float32) < rates
             if turn:
-                _move_onto(plane, erased, free, rng)
+                _move_onto(plane, erased, rng)
             erased = erased[_height(erased, self.planes).argsort(kind="stable")[:count]]  # clear of the rest
             answers = ~(yield from lockstep.kept(~erased))
             news = ~answers | (_height(erased, self.planes[self.sharp]) < 0)
@@ -161,14 +156,14 @@ def _height(erased: np.ndarray, planes: np.ndarray) -> np.ndarray:
     return (erased @ planes[:, :-1].T + planes[:, -1]).max(1, initial=-np.inf)
 
 
-def _move_onto(plane: np.ndarray, erased: np.ndarray, free: np.ndarray, rng: np.random.Generator) -> None:
+def _move_onto(plane: np.ndarray, erased: np.ndarray, rng: np.random.Generator) -> None:
     """By up to four toggles each, in place."""
     rows, weights = np.arange(len(erased)), plane[:-1].astype(np.float32)
     height = (erased @ weights + plane[-1] + rng.normal(size=len(erased))).astype(np.float32)
     for _ in range(4):
         after = height[:, None] + np.where(erased, -weights, weights)
         best = np.where(rng.random(erased.shape, np.float32) < 0.5, np.inf, np.abs(after)).argmin(1)
-        helps = (np.abs(after[rows, best]) < np.abs(height)) & free[best]
+        helps = np.abs(after[rows, best]) < np.abs(height)
         erased[rows, best] ^= helps
         height = np.where(helps, after[rows, best], height)
 
