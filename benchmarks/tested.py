@@ -6,7 +6,7 @@ exact check where there is one, and otherwise from a search 20 times longer with
 
 import sys
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -35,7 +35,7 @@ def trained_relu(problem, hidden: int) -> torch.nn.Module:
 
 
 def measure(
-    title: str, oracles: Sequence, judge_of: Callable[[int], Callable], limit: int = PER_IMAGE
+    title: str, oracles: Iterable, judge_of: Callable[[int], Callable], limit: int = PER_IMAGE
 ) -> None:
     """`judge_of(row)(explanation)` says whether a `proved` one is true, or a `tested` AXp sufficient."""
     tested, proved, seconds, calls, unseen = [], [], 0.0, 0, 0
@@ -69,6 +69,11 @@ def main(part: str = "both", problem: str = "cifar10-clip") -> None:
 
     def blind(n: int, head: Callable) -> Sequence:
         return [conxp.FunctionOracle(oracle, n) for oracle in family(n, head)]
+
+    def blind_relu(n: int) -> Iterator:
+        """With Ortho folded into the first layer, since an image takes millions of calls."""
+        for network in map(network_of, conxp.head_oracles(embeddings, whole.concepts[:n], small)):
+            yield conxp.FunctionOracle(lambda kept, net=network: net.logits(~kept).argmax(1) == net.own, n)
 
     def by_bounds(n: int) -> Callable:
         """The ReLU prover, on the head itself and with no limit on its work."""
@@ -117,7 +122,7 @@ def main(part: str = "both", problem: str = "cifar10-clip") -> None:
             measure(f"ReLU 256, {n} concepts (longer search)", oracles, longer_search(oracles))
     if part != "logits":
         for n, limit in (64, 250), (32, PER_IMAGE), (64, PER_IMAGE):
-            measure(f"no logits, ReLU 32, {n} concepts, limit {limit}", blind(n, small), by_bounds(n), limit)
+            measure(f"no logits, ReLU 32, {n} concepts, limit {limit}", blind_relu(n), by_bounds(n), limit)
         measure("no logits, linear, 64 concepts, limit 30", blind(64, linear), exact(64))
 
 
