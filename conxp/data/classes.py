@@ -104,6 +104,10 @@ def for_outputs(images: ImageSet, count: int | None) -> ImageSet:
 
     With no head to ask, it marks one in a data set, and is a class in a table or as a folder.
     """
+    if count and count < len(images.classes) and {*images.labels.tolist()} - {UNLABELLED} == {*range(count)}:
+        # As a table's last column for "unknown" may be, which no image has.
+        progress.note(f"Leaving out {abridged(images.classes[count:])}, with no image and no output.")
+        images = replace(images, classes=images.classes[:count])
     are_classes = count == len(images.classes) if count else images.root is not None
     return images if are_classes or "0" not in images.classes else without_negatives(images)
 

@@ -17,6 +17,8 @@ from conxp.data.textfiles import Row, fold, tidy
 from conxp.errors import ConxpError
 
 Parts = tuple[str, ...]
+OF_TABLES = re.compile(r"(annotation|label|meta|metadata|split|list|table|csv)s?", re.I)
+"""A folder that holds a data set's tables, beside that of its images."""
 
 
 def walk(root: Path, suffixes: Collection[str] = SUFFIXES) -> list[Parts]:
@@ -50,6 +52,8 @@ def files_in(table: Path, rows: Sequence[Row]) -> tuple[str, list[str]]:
         names = [_as_on_disk(root, row.cells["path"]) for row in rows]
         if any(os.path.isfile(root / name) for name in names):
             return "path", names
+    beside = bool(OF_TABLES.fullmatch(root.name)) and not walk(root)
+    root = root.parent if beside else root
     found = _finder(root)
     # pandas saves its row numbers without a name, and they may well match files.
     columns = [name for name in first if name not in ("label", "split") and "unnamed" not in fold(name)]
@@ -75,7 +79,7 @@ def files_in(table: Path, rows: Sequence[Row]) -> tuple[str, list[str]]:
         for place, files in zip(
             places, _narrowed(table, [found(names[i]) for i in places], split), strict=True
         ):
-            names[place] = "/".join(files[0]) if files else names[place]
+            names[place] = "../" * beside + "/".join(files[0]) if files else names[place]
     return column, names
 
 

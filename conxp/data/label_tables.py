@@ -16,7 +16,7 @@ from conxp.data.datasets.items import LABEL_NAMES, is_id, label_column
 from conxp.data.finding import files_in
 from conxp.data.images import HELD_OUT_SPLITS, SPLITS, UNLABELLED, ImageSet, require_few_enough
 from conxp.data.marks import BLANK, CODES, Labelled, from_cells, require_few_marks
-from conxp.data.textfiles import Row, fold, plain_answer, read_table
+from conxp.data.textfiles import YES_OR_NO, Row, fold, plain_answer, read_table
 from conxp.errors import ConxpError
 from conxp.wording import abridged
 
@@ -43,6 +43,7 @@ def from_tables(root: Path, tables: Sequence[Path]) -> ImageSet:
     for table in tables:
         rows, folder = read_table(table, COLUMNS, ["split"], or_any=True), table.parent.relative_to(root)
         require_few_enough(len(entries) + len(rows))
+        _find_splits(table, rows)
         column, names = files_in(table, rows)
         labels, columns = _labels(table, rows, column)
         for (line, cells), name, label in zip(rows, names, labels, strict=True):
@@ -74,6 +75,35 @@ def from_tables(root: Path, tables: Sequence[Path]) -> ImageSet:
         own = [row for row, entry in enumerate(listed) if entry.columns == columns]
         marks[np.ix_(own, [*map(places.__getitem__, columns)])] = [listed[row].label for row in own]
     return ImageSet(paths, *from_cells(marks, [*places], splits), splits, (), root)
+
+
+def has_labels(table: Path) -> bool:
+    """Whether it plainly has a column of paths and one of labels."""
+    try:
+        return bool(read_table(table, COLUMNS, ["split"]))
+    except ConxpError:
+        return False
+
+
+def _find_splits(table: Path, rows: Sequence[Row]) -> None:
+    """Renames the column that parts training from held-out images to `split`, whatever it was called."""
+    for name in [name for name in rows[0].cells if name not in COLUMNS] * ("split" not in rows[0].cells):
+        if len(cells := {row.cells[name] for row in rows} - {""}) > len(SPLITS):
+            continue
+        splits = {cell: _split_of(name, cell) for cell in cells}
+        if all(splits.values()) and {split in HELD_OUT_SPLITS for split in splits.values()} == {True, False}:
+            progress.note(f"{table}: taking the column {name!r} as the splits.")
+            for row in rows:
+                row.cells["split"] = splits.get(row.cells.pop(name), "")
+            return
+
+
+def _split_of(heading: str, cell: str) -> str:
+    """A split's name, or a yes or no under a heading such as fastai's `is_valid`."""
+    answer, named = YES_OR_NO.get(plain_answer(cell)), split_in(heading)
+    if answer is not None and named and fold(heading).startswith("is"):
+        return named if answer else "train" if named in HELD_OUT_SPLITS else "test"
+    return "" if re.search(r"[./\\\d]", cell) else split_in(cell)
 
 
 def _numbered(labels: Sequence[str]) -> Labelled:

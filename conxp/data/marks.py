@@ -77,7 +77,8 @@ def with_matrix(images: ImageSet, matrix: Any) -> ImageSet:
     """With the user's matrix for labels. A data frame's columns name the classes."""
     if (cells := as_cells(matrix)) is None:
         raise ConxpError(
-            "labels must be a matrix of 0 and 1, with a row for each image and a column a class."
+            "labels must be a matrix of 0 and 1, with a row for each image and a column a class. With one "
+            "class to an image, give the images as pairs instead: list(zip(images, labels))."
         )
     if not images.root and images.skipped and len(cells) == len(images) + len(images.skipped):
         cells = cells[np.argsort(np.argsort([int(n[1:]) for n in (*images.names, *images.skipped)]))]

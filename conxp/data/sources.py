@@ -20,11 +20,12 @@ from conxp.data.depth import on_one_scale
 from conxp.data.downloads import cifar10, eurosat
 from conxp.data.finding import walk
 from conxp.data.images import HELD_OUT_SPLITS, SPLITS, TRAINING_SPLITS, ImageSet
-from conxp.data.label_tables import from_tables
+from conxp.data.label_tables import from_tables, has_labels
 from conxp.data.pictures import SUFFIXES, UnreadableImage, file_content, is_deep
 from conxp.data.textfiles import fold, squeezed
 from conxp.errors import ConxpError
 from conxp.files import user_path
+from conxp.wording import abridged
 
 OTHER_SPLIT = re.compile(r"(?<![a-z])(train|test|e?val|dev|hold|held|unlabel|pred)", re.I)
 
@@ -77,11 +78,29 @@ def _from_folder(root: Path) -> ImageSet:
     if all(map(os.path.isfile, tables)):  # as Roboflow exports them
         return from_tables(root, tables)
     names, labels, splits = zip(*_folder_entries(root, found), strict=True)
+    if len({*labels} - {""}) < 2 and (images := _from_tables_in(root, found)):
+        return images
     # Two folders side by side are two classes, however alike their names.
     folders = set(zip(splits, labels, strict=True))
     alike = Counter((split, fold(label)) for split, label in folders)
     apart = {label for split, label in folders if alike[split, fold(label)] > 1}
     return ImageSet(names, *number_labels(labels, apart), splits, (), root)
+
+
+def _from_tables_in(root: Path, found: Sequence[tuple[str, ...]]) -> ImageSet | None:
+    """Hugging Face's tables are read. Any other may be a sample submission, so it is only pointed out."""
+    folders = [root, *(root / top for top in sorted({parts[0] for parts in found if len(parts) > 1}))]
+    tables = [table for folder in folders for table in sorted(folder.glob("[!.]*.csv"))]
+    described = [table for table in tables if table.name == "metadata.csv"]
+    if described and all(map(has_labels, described)):  # it may hold only captions
+        return from_tables(root, described)
+    if tables:
+        listed = abridged([str(table.relative_to(root)) for table in tables])
+        progress.note(
+            f"{root} has no folder for each class. If a table in it holds the labels ({listed}), give that "
+            "table in place of the folder."
+        )
+    return None
 
 
 def _folder_entries(root: Path, found: Sequence[tuple[str, ...]]) -> list[_Entry]:

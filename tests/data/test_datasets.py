@@ -303,3 +303,11 @@ def test_a_hugging_face_data_set_keeps_its_names(hub):
     assert torch.equal(fed(source)[2], torch.stack(list(map(PREPARE, PICTURES))).flatten(1))
     images = load_images(hub.train_test_split(3, shuffle=False))
     assert named(images) == [*"zyx" * 3] and images.held_out.tolist() == [False] * 6 + [True] * 3
+
+
+def test_a_pair_of_arrays_is_images_and_their_labels():
+    pixels = np.stack(PICTURES)
+    images = load_images((pixels, np.array(LABELS)))
+    assert images.labels.tolist() == LABELS and (np.asarray(images.open(4)) == pixels[4]).all()
+    with pytest.raises(ConxpError, match="9 images, but 8 labels"):
+        load_images((pixels, LABELS[1:]))

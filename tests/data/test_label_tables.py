@@ -4,12 +4,14 @@ import io
 import json
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 from toy import picture
 
-from conxp import ConxpError
+from conxp import ConxpError, progress
+from conxp.data.classes import for_outputs
 from conxp.data.sources import load_images
 
 TRAIN = {"train/1.jpg": "cat", "train/2.png": "dog", "train/3.JPG": "cat"}
@@ -106,3 +108,55 @@ def test_parquet_keeps_its_names_and_splits(tmp_path):
     (folder / "train-00000-of-00001.parquet").write_text("version https://git-lfs")
     with pytest.raises(ConxpError, match="Cannot unpack"):
         load_images(folder)
+
+
+@pytest.mark.parametrize(
+    ("column", "train", "held", "split"),
+    [
+        ("data set", "train", "valid", "valid"),
+        ("Usage", "Training", "PublicTest", "test"),
+        ("is_valid", "False", "True", "valid"),
+        ("is_training_image", "1", "0", "test"),
+    ],
+)
+@pytest.mark.parametrize("labels", [("label", "cat", "dog"), ("cat,dog", "1,0", "0,1")])
+def test_the_splits_are_known_by_what_their_column_holds(column, train, held, split, labels):
+    heading, cat, dog = labels
+    rows = f"train/1.jpg,{cat},{train}\ntrain/2.png,{dog},{train}\ntrain/3.JPG,{cat},{held}\n"
+    images = table(f"fname,{heading},{column}\n{rows}")
+    assert labelled(images) == TRAIN and images.held_out.tolist() == [False, False, True]
+    assert images.splits[2] == split
+
+
+def test_labels_files_and_marks_are_no_splits():
+    images = table("id,label,test passed\ntrain/1,train,1\ntest/1,test tube,0\n")
+    assert images.classes == ("test tube", "train") and images.splits == ("", "")
+
+
+def test_a_folder_of_tables_may_lie_beside_the_images(tmp_path):
+    (tmp_path / "annotations").mkdir()
+    images = table("id,label\n1,cat\n2,dog\n3,cat\n", "annotations/train.csv")
+    assert labelled(images) == {f"../{name}": label for name, label in TRAIN.items()}
+
+
+def test_a_folder_without_classes_reads_its_metadata_and_points_out_other_tables(tmp_path, capsys):
+    (tmp_path / "train/metadata.csv").write_text("file_name,text\n1.jpg,A cat.\n")
+    with progress.showing(True):
+        assert not load_images(tmp_path).labelled.any()
+    assert "train/metadata.csv" in capsys.readouterr().err
+    (tmp_path / "train/metadata.csv").write_text("file_name,label\n1.jpg,cat\n2.png,dog\n3.JPG,cat\n")
+    (tmp_path / "test/metadata.csv").write_text("file_name,label\n1.jpg,dog\n")
+    images = load_images(tmp_path)
+    assert labelled(images) == TRAIN | {"test/1.jpg": "dog"} and images.held_out.sum() == 1
+
+
+def test_a_last_column_with_no_image_needs_no_output():
+    images = table("image,cat,dog,UNK\n1,1,0,0\n2,0,1,0\n3,1,0,0\n")
+    assert for_outputs(images, 2).classes == ("cat", "dog") and len(for_outputs(images, 3).classes) == 3
+
+
+def test_a_data_frame_gives_its_files_labels_and_splits():
+    frame = pd.DataFrame({"file": [*TRAIN], "label": [*TRAIN.values()], "split": ["train", "val", "train"]})
+    images = load_images(frame.set_axis([7, 3, 5]))
+    assert [*labelled(images).values()] == [*TRAIN.values()] and images.splits == ("train", "val", "train")
+    assert images.keys == load_images("train").keys

@@ -23,6 +23,12 @@ def indexed(source: Any) -> tuple[Any, Sequence[int], list[str]]:
         parts = {name: Subset(*indexed(part)[:2]) for name, part in source.items()}
         splits = [split_in(str(name)) for name, part in parts.items() for _ in part.indices]
         return ConcatDataset(parts.values()), range(len(splits)), splits
+    if hasattr(source, "columns") and hasattr(source, "itertuples"):  # a data frame, with a path in each row
+        return _from_frame(source)
+    if isinstance(source, tuple) and len(source) == 2 and getattr(source[0], "ndim", 0) == 4:
+        if len(source[0]) != len(source[1]):
+            raise ConxpError(f"There are {len(source[0]):,} images, but {len(source[1]):,} labels.")
+        return indexed(list(zip(*source, strict=True)))
     kind = type(source)
     loader = getattr(kind, "__iter__", None) is DataLoader.__iter__ and source.batch_sampler is not None
     if loader and not isinstance(source.dataset, IterableDataset):
@@ -37,6 +43,12 @@ def indexed(source: Any) -> tuple[Any, Sequence[int], list[str]]:
         if isinstance(source, Iterable):
             return indexed(_gathered(source))
     raise ConxpError(f"Images are a path, a loader or a data set with a length, not {kind.__name__}.")
+
+
+def _from_frame(frame: Any) -> tuple[Any, Sequence[int], list[str]]:
+    items = frame.to_dict("records")
+    splits = [split_in(str(item.pop("split"))) for item in items if "split" in item]
+    return items, range(len(items)), splits
 
 
 def _sampled(loader: Any) -> tuple[Any, Sequence[int], list[str]]:

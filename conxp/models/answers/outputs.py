@@ -12,7 +12,7 @@ import numpy as np
 from conxp.data.classes import Names, class_names, whole_numbers
 from conxp.data.textfiles import fold, squeezed
 from conxp.errors import ConxpError
-from conxp.wording import abridged
+from conxp.wording import abridged, plural
 
 DOUBT = 0.01
 """The most that luck may explain, where the predictions settle an order."""
@@ -72,7 +72,7 @@ def match_outputs(
         return _by_name(names, classes, source, remedy)
     if not orders:
         raise ConxpError(
-            f"The model has {count} outputs, but the images have {len(classes)} classes. {remedy}"
+            f"The model has {count} outputs, but the images have {plural(len(classes), 'class')}. {remedy}"
         )
 
     def matched(order: tuple[int, ...]) -> Outputs:
