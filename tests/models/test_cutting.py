@@ -199,3 +199,10 @@ def test_a_model_exported_while_training_is_refused():
     model = linear(nn.Sequential(nn.Dropout(), nn.Linear(6, 3)))
     with warnings.catch_warnings(action="ignore"), pytest.raises(ConxpError, match="training mode"):
         opened(torch.jit.trace(model, BATCH))
+
+
+def test_a_program_for_one_image_is_refused_if_it_was_exported_while_training():
+    model = nn.Sequential(nn.BatchNorm2d(3), linear()).train()
+    with pytest.raises(ConxpError, match="training mode"):
+        opened(torch.export.export(model, (BATCH[:1],)))
+    opened(torch.export.export(model.eval(), (BATCH[:1],)))

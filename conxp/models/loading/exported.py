@@ -167,6 +167,11 @@ class Program(Exported):
         super().__init__(content)
         inputs = self.on(torch.device("cpu")).graph.find_nodes(op="placeholder")
         self._declare(inputs[0].meta["val"].shape)
+        # With a batch of one, such a model still answers alike each time, so trying it would not tell.
+        if any(map(_trains_batch_norm, self.on(torch.device("cpu")).graph.nodes)):
+            raise ConxpError(
+                "The program was exported in training mode. Call .eval() on the model, and export it again."
+            )
 
     @classmethod
     def of(cls, program: Any) -> Program:
@@ -187,6 +192,13 @@ class Program(Exported):
                 )
             tensor.data = state.get(key, tensor)
         return _saved(program)
+
+
+def _trains_batch_norm(node: Any) -> bool:
+    if node.op != "call_function" or "batch_norm" not in str(node.target):
+        return False
+    given = dict(zip((argument.name for argument in node.target._schema.arguments), node.args, strict=False))
+    return bool(given.get("training")) and given.get("running_mean") is not None
 
 
 def _saved(program: Any) -> bytes:
