@@ -151,7 +151,7 @@ function showGallery(state) {
   shown = { address: address(state), images };
   showMore(state, images);
   if (!gallery.open) gallery.showModal();
-  else if (focused) gallery.querySelector(`[name=${focused}]`)?.focus();
+  else if (focused) gallery.querySelector(`[name=${CSS.escape(focused)}]`)?.focus();
   gallery.scrollTop = 0;
 }
 
