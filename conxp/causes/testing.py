@@ -27,7 +27,7 @@ from conxp.pixels.experiments import RECIPIENTS, Experiment, cast_for, experimen
 from conxp.pixels.lab import Lab
 from conxp.runs.storage.packing import Arrays, pack, unpack
 
-CACHE_KIND = "experiments-3"
+CACHE_KIND = "experiments-4"
 """The number rises whenever an experiment is made differently."""
 PASSES = 440
 """No experiment starts after this many passes through the model. One takes 90 or so."""

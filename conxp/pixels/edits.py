@@ -34,11 +34,13 @@ def pasted(picture: Picture, donor: Picture, region: np.ndarray) -> Picture:
     return Image.composite(donor.resize(picture.size, Image.Resampling.BICUBIC), picture, mask)
 
 
-def with_grain_of(picture: Picture, donor: Picture) -> Picture:
-    """With the donor's fine detail laid over it, which carries faint lines, lettering and noise."""
-    donor = donor.resize(picture.size, Image.Resampling.BICUBIC)
-    smooth = donor.filter(ImageFilter.MedianFilter(2 * round(1.6 * scale(picture)) + 3))
-    return as_picture(np.asarray(picture, np.float32) + np.asarray(donor) - np.asarray(smooth))
+def grain(donor: Picture) -> Edit:
+    """Lays the donor's fine detail over a picture, which carries faint lines, lettering and noise."""
+    small = donor.resize([round(side / max(scale(donor), 1)) for side in donor.size])  # a median is slow
+    smooth = small.filter(ImageFilter.MedianFilter(2 * round(1.6 * scale(small)) + 3))
+    return lambda picture: as_picture(
+        np.asarray(picture, np.float32) + donor.resize(picture.size) - smooth.resize(picture.size)
+    )
 
 
 def tone(having: Sequence[Picture], lacking: Sequence[Picture]) -> Edit:
@@ -65,10 +67,19 @@ def overlay(having: Sequence[Picture], lacking: Sequence[Picture]) -> Edit:
 
 
 def overlay_terms(having: Sequence[Picture], lacking: Sequence[Picture]) -> tuple[np.ndarray, np.ndarray]:
-    target, source = (np.stack([pixels(picture) for picture in of]) for of in (having, lacking))
-    spread, usual = (np.sqrt(of.var(0).mean(2, keepdims=True)) for of in (target, source))
+    (target, spread), (source, usual) = map(_mean_and_spread, (having, lacking))
     gain = (spread / (usual + 1)).clip(0, 1)
-    return gain, target.mean(0) - gain * source.mean(0)
+    return gain, target - gain * source
+
+
+def _mean_and_spread(pictures: Sequence[Picture]) -> tuple[np.ndarray, np.ndarray]:
+    """At each place: float32[H, W, 3] and [H, W, 1]."""
+    mean, square = np.zeros((2, SIDE, SIDE, 3), np.float32)
+    for values in map(pixels, pictures):
+        mean += values
+        square += values * values
+    mean /= len(pictures)
+    return mean, np.sqrt((square / len(pictures) - mean * mean).clip(0).mean(2, keepdims=True))
 
 
 def scale(picture: Picture) -> float:

@@ -5,6 +5,8 @@ from __future__ import annotations
 import io
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import cache
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
@@ -72,7 +74,7 @@ class Experiment:
     names: tuple[str, ...]
     """What the pixels' own measures call it, if anything."""
     in_clip: np.ndarray
-    """The difference that it makes to CLIP, in the edits and in its crops."""
+    """The difference that it makes to CLIP, in the edits and in its crops. A word has none."""
     crop_in_clip: np.ndarray
     """The mean of its crops' embeddings, if the place is `small`."""
     small: bool
@@ -185,18 +187,21 @@ def experiment(
         for each, region in zip(maps, regions, strict=False)
     ]
     crops = [[*map(_cropped, of[:NAMED], boxes)] for of in (donors, controls)]
-    views = [
-        [_changed(change, recipients[:NAMED]) for change in (edit.change, edit.control)],
-        *[crops] * small,
-    ]
-    means = [[to_clip(side).mean(0) for side in view] for view in views]
-    in_clip = [unit(ours - theirs) for ours, theirs in means]
+    in_clip = crop_in_clip = np.zeros(0)
+    if trait.sharpness and (carried >= CARRIED or own):  # a word has its name already
+        sides = [_changed(change, recipients[:NAMED]) for change in (edit.change, edit.control)]
+        sides += crops * small
+        embeddings = np.split(to_clip([*chain(*sides)]), np.cumsum([*map(len, sides)])[:-1])
+        edited, control, *cropped = (each.mean(0) for each in embeddings)
+        in_clip, crop_in_clip = unit(edited - control) * (carried >= CARRIED), edited
+        if small:
+            in_clip, crop_in_clip = in_clip + 1.5 * unit(cropped[0] - cropped[1]), cropped[0]
     found = Experiment(
         edit.manner,
         carried,
         edit.names,
-        in_clip[0] * (carried >= CARRIED) + 1.5 * sum(in_clip[1:]),
-        means[-1][0],
+        in_clip,
+        crop_in_clip,
         small,
         finder,
         tuple(lab.key(row) for row in cast.having[: len(maps)][:KEPT]),
@@ -206,11 +211,13 @@ def experiment(
     )
     if (carried < CARRIED and not own) or not worthwhile(found):
         return found
-    edited, control = (_changed(change, recipients) for change in (edit.change, edit.control))
-    features = np.stack([plain, lab.see(edited).features, lab.see(control).features])
-    examples = tuple(tuple(map(_jpeg, three)) for three in zip(recipients, edited, control, strict=True))
+    changed = [_changed(change, recipients) for change in (edit.change, edit.control)]
+    features = np.stack([plain, *(lab.see(pictures).features for pictures in changed)])
+    examples = tuple(
+        tuple(map(_jpeg, three)) for three in zip(recipients[: 2 * KEPT], *changed, strict=False)
+    )
     carried = float((features[1] - plain).mean(0) @ trait.reader)
-    return replace(found, carried=carried, features=features, examples=examples[: 2 * KEPT])
+    return replace(found, carried=carried, features=features, examples=examples)
 
 
 def _candidates(
@@ -234,11 +241,19 @@ def _candidates(
         return Edit(manner, change, control, (), trust)
 
     def fitted(manner: str, fit: Callable[..., edits.Edit], names: tuple[str, ...], trust: float) -> Edit:
-        change, control = fit(having, lacking[::2]), fit(lacking[1::2], lacking[::2])
-        return Edit(manner, lambda p, _: change(p), lambda p, _: control(p), names, trust)
+        change, control = fit(having, lacking[::2]), cache(lambda: fit(lacking[1::2], lacking[::2]))
+        return Edit(manner, lambda p, _: change(p), lambda p, _: control()(p), names, trust)
 
-    having, lacking = lab.pictures(cast.having), lab.pictures(cast.lacking)
-    measured = looks.measures(having), looks.measures(lacking)
+    def grain_of(of: list[Picture]) -> Change:
+        grain = cache(lambda i: edits.grain(of[i]))
+        return lambda picture, i: grain(i % len(of))(picture)
+
+    def share(look: edits.Edit, count: int) -> float:
+        rows = cast.lacking[:count]
+        return looks.accounts_for(lambda: (lab.measures(rows, look) - lab.measures(rows)).mean(0), *measured)
+
+    having, lacking = lab.squares(cast.having), lab.squares(cast.lacking)
+    measured = lab.measures(cast.having), lab.measures(cast.lacking)
     found = [
         lending("paste", edits.pasted, 1.25 if small else 0.8),
         lending("background", lambda p, donor, _: edits.pasted(p, donor, edits.surroundings()), 0.65),
@@ -246,15 +261,15 @@ def _candidates(
     if small:  # a map may miss a mark's ends or corners
         wider = [ndimage.distance_transform_edt(~region) <= WIDER for region in regions]
         found.append(lending("paste", edits.pasted, 1.1, wider))
-    if looks.accounts_for(edits.tone(having, lacking), lacking[:6], *measured) >= 0.4:
+    if share(edits.tone(having, lacking), 6) >= 0.4:
         found.append(fitted("tone", edits.tone, looks.name_tone(*measured), 1.25))
     if not trait.sharpness:  # a word is a thing or a colour, and keeps its meaning only in those edits
         return found
-    grain = lending("grain", lambda p, donor, _: edits.with_grain_of(p, donor), 1)
+    grain = Edit("grain", grain_of(donors), grain_of(controls))
     frame = looks.name_frame(having, lacking)
     found += [grain, fitted("overlay", edits.overlay, frame, 1.5 if frame else 1)]
     for name, strengths in looks.DEGRADATIONS.items():
-        shares = [looks.accounts_for(look, lacking[:4], *measured) for look in strengths]
+        shares = [share(look, 4) for look in strengths]
         if max(shares) >= 0.6:
             look = strengths[int(np.argmax(shares))]
             change: Change = lambda p, _, look=look: look(p)  # type: ignore[misc]  # noqa: E731

@@ -20,7 +20,8 @@ from conxp.models.reopening import adapter, encoder_of
 from conxp.models.subject import Subject
 from conxp.oracles.devices import encoding_device
 from conxp.oracles.presence import Trait
-from conxp.pixels.edits import SIDE, Picture, stretched, surroundings
+from conxp.pixels.edits import SIDE, Edit, Picture, stretched, surroundings
+from conxp.pixels.looks import measures
 from conxp.pixels.maps import Box, Finder, contrast, fit_finder, over_picture, seen_part
 
 BATCH = 16
@@ -39,6 +40,8 @@ class Lab:
     def __init__(self, subject: Subject, examples: Sequence[Picture] = ()) -> None:
         self.subject, self.examples, self.passes = subject, examples, 0
         self._pictures: dict[int, Picture] = {}
+        self._squares: dict[int, Picture] = {}
+        self._measures: dict[tuple[int, Edit | None], np.ndarray] = {}
         self._plain: dict[int, Seen] = {}
         self._parts: dict[tuple[int, int], Box] = {}
 
@@ -63,6 +66,18 @@ class Lab:
 
     def pictures(self, rows: Sequence[int] | np.ndarray) -> list[Picture]:
         return [self.picture(int(row)) for row in rows]
+
+    def squares(self, rows: np.ndarray) -> list[Picture]:
+        """At the size at which pictures are compared place by place."""
+        for row in {*rows.tolist()} - self._squares.keys():
+            self._squares[row] = self.picture(row).resize((SIDE, SIDE), Image.Resampling.BILINEAR)
+        return [self._squares[row] for row in rows.tolist()]
+
+    def measures(self, rows: np.ndarray, look: Edit | None = None) -> np.ndarray:
+        """Of the pictures' looks. A run's experiments ask for mostly the same ones."""
+        for row in (row for row in rows.tolist() if (row, look) not in self._measures):
+            self._measures[row, look] = measures([look(self.picture(row)) if look else self.picture(row)])[0]
+        return np.array([self._measures[row, look] for row in rows.tolist()])
 
     def key(self, row: int) -> bytes:
         keys = self.subject.images.keys

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import colorsys
 import io
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 from PIL import Image, ImageFilter
@@ -69,11 +69,10 @@ def measures(pictures: Sequence[Picture]) -> np.ndarray:
     """[N, 10]: brightness, contrast, colourfulness, two casts, detail at three scales, flatness, blocks."""
     rows = []
     for picture in pictures:
-        values = pixels(picture)
-        grey, (red, green, blue) = values.mean(2), values.transpose(2, 0, 1)
-        casts = np.stack([red - green, (red + green) / 2 - blue])
+        red, green, blue = map(pixels, picture.split())
+        grey, casts = (red + green + blue) / 3, np.stack([red - green, (red + green) / 2 - blue])
         detail = [abs(grey[:, 2 * k :] - 2 * grey[:, k:-k] + grey[:, : -2 * k]).mean() for k in (1, 3, 8)]
-        steps = abs(np.diff(np.asarray(picture, np.float32).mean(2), axis=1)).mean(0) + 0.01
+        steps = abs(np.diff(np.asarray(picture.convert("L"), np.int16))).mean(0) + 0.01
         blocks = np.log(steps[7::8].mean() / steps.mean()) if len(steps) > 8 else 0
         flat = (abs(np.diff(grey, axis=1)) < 0.3).mean()
         logs = np.log(np.array([grey.std(), casts.std((1, 2)).mean(), *detail]) + 0.5)
@@ -81,12 +80,13 @@ def measures(pictures: Sequence[Picture]) -> np.ndarray:
     return np.array(rows)
 
 
-def accounts_for(edit: Edit, pictures: Sequence[Picture], having: np.ndarray, lacking: np.ndarray) -> float:
-    """The share of the difference between two groups' measures that the edit makes, if they do differ."""
+def accounts_for(change: Callable[[], np.ndarray], having: np.ndarray, lacking: np.ndarray) -> float:
+    """The share of the difference between two groups' measures that a change in them makes up."""
     spread = np.sqrt((having.var(0) + lacking.var(0)) / 2) + 1e-3
     wanted = (having.mean(0) - lacking.mean(0)) / spread
-    made = (measures([edit(picture) for picture in pictures]) - measures(pictures)).mean(0) / spread
-    return float(1 - np.sum((wanted - made) ** 2) / np.sum(wanted**2)) if abs(wanted).max() >= 0.8 else 0.0
+    if abs(wanted).max() < 0.8:  # they hardly differ
+        return 0.0
+    return float(1 - np.sum((wanted - change() / spread) ** 2) / np.sum(wanted**2))
 
 
 def name_tone(having: np.ndarray, lacking: np.ndarray) -> tuple[str, ...]:

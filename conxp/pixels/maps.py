@@ -44,9 +44,11 @@ def contrast(having: np.ndarray, lacking: np.ndarray) -> np.ndarray:
     Gradients would be simpler, but on DINOv2 they find a planted mark no more often than chance.
     """
     center, (count, height, width, channels) = lacking.mean((0, 1, 2)), having.shape
-    ours, theirs = (_units(of - center).reshape(-1, channels) for of in (having, lacking))
+    ours, theirs = (_units(of - center).reshape(len(of), -1, channels) for of in (having, lacking))
+    columns = np.ascontiguousarray(ours.reshape(-1, channels).T)
     inside, outside = (
-        (ours @ of.T).reshape(count, height * width, -1, height * width).max(3) for of in (ours, theirs)
+        np.stack([(picture @ columns).max(0) for picture in of], 1).reshape(count, height * width, -1)
+        for of in (ours, theirs)
     )
     inside = np.stack([np.median(np.delete(own, i, 1), 1) for i, own in enumerate(inside)])
     return (inside - np.quantile(outside, 0.85, 2)).reshape(count, height, width)
