@@ -15,6 +15,7 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
+from torch.overrides import TorchFunctionMode
 
 from conxp import progress
 from conxp.data.cache import VectorCache, cache_folder, digest, write_cached
@@ -215,6 +216,15 @@ def _as_trained(architecture: str, began_as: str, weights: str) -> dict[str, Any
     return first
 
 
+class _WithoutRandomWeights(TorchFunctionMode):
+    """Drawing them takes half of the time to load a model, and its own then replace every one."""
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if func in (torch.nn.init.kaiming_uniform_, torch.nn.init.normal_):
+            return kwargs["tensor"]
+        return func(*args, **(kwargs or {}))
+
+
 @cache
 def _create(name: str, stamp: str) -> tuple[Any, Any, Any]:
     progress.note(f"Loading CLIP {name}")
@@ -226,7 +236,7 @@ def _create(name: str, stamp: str) -> tuple[Any, Any, Any]:
         architecture, _, began_as = architecture.partition(".")
         options = _as_trained(architecture, began_as, weights)
     try:
-        with unlogged():
+        with unlogged(), _WithoutRandomWeights():
             model, _, preprocess = open_clip.create_model_and_transforms(
                 architecture, weights, require_pretrained=True, **options
             )

@@ -18,7 +18,7 @@ from conxp.data.parcels import Parcel
 from conxp.data.pictures import UnreadableImage, file_key
 from conxp.errors import ConxpError
 from conxp.models.encoders import Encoder, Preprocess, evaluating
-from conxp.oracles.devices import encoding_device, out_of_memory
+from conxp.oracles.devices import encoding_device, one_thread, out_of_memory
 
 # The number rises whenever `pictures` decodes a file differently, or older vectors cannot be trusted.
 CACHE_KIND = "images-2"
@@ -161,7 +161,8 @@ def _batches(
 
     def prepare(row: int) -> Tensor | None:
         try:
-            tensor = preprocess(images.open(row)) if preprocess else torch.as_tensor(images.item(row))
+            with one_thread(True):  # or each of the pool's threads would start as many again
+                tensor = preprocess(images.open(row)) if preprocess else torch.as_tensor(images.item(row))
             # Hours may have passed since it was hashed. The cache must not keep it under its old content.
             if images.root and file_key(images.item(row)) != images.keys[row]:
                 raise UnreadableImage("changed since it was first read")
