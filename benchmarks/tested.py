@@ -123,7 +123,8 @@ def main(part: str = "both", problem: str = "cifar10-clip") -> None:
     if part != "logits":
         for n, limit in (64, 250), (32, PER_IMAGE), (64, PER_IMAGE):
             measure(f"no logits, ReLU 32, {n} concepts, limit {limit}", blind_relu(n), by_bounds(n), limit)
-        measure("no logits, linear, 64 concepts, limit 30", blind(64, linear), exact(64))
+        for n in 32, 64, 150:
+            measure(f"no logits, linear, {n} concepts, limit {PER_IMAGE}", blind(n, linear), exact(n))
 
 
 if __name__ == "__main__":

@@ -192,7 +192,7 @@ def _edit_more(subject: Subject, cause: Cause, among: np.ndarray) -> _Edited | N
     cast = cast_for(subject, cause.trait, cause.output, EDITED, among=among)
     if cast:
         progress.note(f"Giving {cause.words[0]!r} to {len(cast.recipients)} more pictures")
-        found = experiment(Lab(subject), cause.trait, cast, lambda pictures: np.zeros((1, 0)))
+        found = experiment(Lab(subject), cause.trait, cast)
         if found.features is not None:
             return _Edited(cast.recipients, found.features[1], found.pairs)
     return None

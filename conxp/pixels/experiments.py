@@ -157,7 +157,7 @@ def experiment(
     lab: Lab,
     trait: Trait,
     cast: Cast,
-    to_clip: Callable[[Sequence[Picture]], np.ndarray],
+    to_clip: Callable[[Sequence[Picture]], np.ndarray] | None = None,
     worthwhile: Callable[[Experiment], bool] = lambda found: True,
     own: edits.Edit | None = None,
 ) -> Experiment:
@@ -188,7 +188,7 @@ def experiment(
     ]
     crops = [[*map(_cropped, of[:NAMED], boxes)] for of in (donors, controls)]
     in_clip = crop_in_clip = np.zeros(0)
-    if trait.sharpness and (carried >= CARRIED or own):  # a word has its name already
+    if to_clip and trait.sharpness and (carried >= CARRIED or own):  # a word has its name already
         sides = [_changed(change, recipients[:NAMED]) for change in (edit.change, edit.control)]
         sides += crops * small
         embeddings = np.split(to_clip([*chain(*sides)]), np.cumsum([*map(len, sides)])[:-1])
