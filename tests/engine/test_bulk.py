@@ -93,3 +93,12 @@ def test_one_image_fills_batches_yet_a_small_limit_costs_few_calls():
     everything = conxp.explain(at_least(5, 11), limit=None, assume_monotone=True)
     assert listed(everything) == (set(combinations(range(11), 5)), set(combinations(range(11), 7)))
     assert everything.calls < 2 * everything.count
+
+
+def test_resuming_from_tested_axps_keeps_their_doubt_and_their_witnesses():
+    oracle = conxp.FunctionOracle(lambda kept: kept[:, :2].all(1) | kept[:, 2:4].all(1), 17)
+    tested = conxp.explain(oracle, limit=4)
+    assert {axp.guarantee for axp in tested.axps} == {"tested"} and tested.flips
+    resumed = conxp.explain(oracle, limit=None, assume_monotone=True, resume=tested)
+    assert (resumed.count, resumed.stopped, resumed.complete) == (6, None, False)
+    assert (resumed.shortest_through, resumed.flips) == (0, tested.flips)

@@ -24,7 +24,7 @@ from conxp.engine.ledger import Event
 from conxp.engine.lockstep import Meter, masks_in_memory
 from conxp.engine.oracle import Oracles
 from conxp.engine.plan import Plan
-from conxp.engine.results import ASSUMED, KINDS, PROVED, Explanations, Result, Stop
+from conxp.engine.results import ASSUMED, KINDS, PROVED, TESTED, Explanations, Result, Stop
 from conxp.engine.xpenum import goal_of
 
 MOST_IMAGES = 1024
@@ -140,8 +140,12 @@ class Bulk:
                 stopped = None
             elif ending == HARD:
                 self.hard.add(places[index])
+            # An earlier AXp that is only `tested` may be false, and so hide the true ones that contain it.
+            before, through, flips = earlier[index], 0 if stopped else self.n, tuple[int, ...]()
+            if before and (stopped or TESTED in before.axps.codes):
+                through, flips = 0, before.flips
             self.read[places[index]] = Result(
-                axps[index], cxps[index], stopped, "solver", shortest_through=0 if stopped else self.n
+                axps[index], cxps[index], stopped, "solver", shortest_through=through, flips=flips
             )
 
     def _listed(
