@@ -8,6 +8,7 @@ import html
 import os
 from collections.abc import Iterator, Mapping
 from datetime import date
+from itertools import combinations
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -136,6 +137,7 @@ def _render(
     places, maps = find_places(run, examples, saved) if thumbnails else ({}, {})
     manifest = home / MANIFEST if home and (home / MANIFEST).exists() else None
     steps, script = Steps(run, manifest and manifest.parent.absolute(), framed), source("script.js")
+    echoes = _echoes(run)
     page = (
         environment()
         .get_template("page.html")
@@ -145,7 +147,8 @@ def _render(
             summary=summary,
             steps=steps,
             day=date.fromtimestamp(manifest.stat().st_mtime) if manifest else date.today(),
-            leading=_leading(summary),
+            leading=_leading(summary, echoes),
+            echoes=echoes,
             pictured=PICTURED,
             examples=EXAMPLES,
             fix=fix and fix.summary(),
@@ -181,8 +184,20 @@ def _render(
     return page, {images.keys[row]: jpeg for row, jpeg in pictures.items()} | maps
 
 
-def _leading(summary: dict[str, Any]) -> list[int]:
-    return [place for place, cause in enumerate(summary["causes"]) if cause["shortcut"]][:LEADING]
+def _leading(summary: dict[str, Any], echoes: Mapping[int, str]) -> list[int]:
+    first = [place for place, cause in enumerate(summary["causes"]) if cause["shortcut"]][:LEADING]
+    return [place for place in first if place not in echoes]
+
+
+def _echoes(run: Run) -> dict[int, str]:
+    """By place, the causes that add no mistake to an earlier one's, with the name of that."""
+    echoes: dict[int, str] = {}
+    blamed = [(place, cause) for place, cause in enumerate(run.causes) if len(cause.mistakes)]
+    for (_, first), (place, later) in combinations(blamed, 2):
+        as_sure = first.evidence in ("confirmed", later.evidence)
+        if first.output == later.output and as_sure and np.isin(later.mistakes, first.mistakes).all():
+            echoes.setdefault(place, first.words[0])
+    return echoes
 
 
 def _pictured(run: Run, summary: dict[str, Any], rows: Mapping[str, int]) -> Iterator[int]:

@@ -161,6 +161,16 @@ def test_a_likely_cause_offers_a_fix_that_runs(stamped, tmp_path, capsys, monkey
     assert 'Refitted to ignore "stamp"' in text_of(Path("fixed.html").read_text())
 
 
+@pytest.mark.parametrize(("shared", "cards"), [(True, 1), (False, 2)])
+def test_a_cause_leads_only_if_it_adds_a_mistake(stamped, shared, cards):
+    stamp = stamped.causes[0]
+    first = replace(stamp, mistakes=stamp.mistakes[1:])
+    second = replace(stamp, trait=replace(stamp.trait, words=("mark",)), mistakes=stamp.mistakes[shared:5])
+    page = conxp.report_html(replace(stamped, causes=(first, second)))
+    assert page.count('class="card finding harmful"') == cards and 'id="cause=mark"' in page
+    assert ("stamp is behind all of these mistakes too" in text_of(page)) == shared
+
+
 def test_a_fix_is_shown_with_what_each_class_gains_or_loses(stamped, tmp_path):
     fixed = conxp.fix(stamped, "stamp")
     scores = fixed.scores["by class"]
