@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import shlex
+import shutil
 import sys
 import textwrap
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from conxp.cli import options
@@ -60,6 +63,8 @@ def command(
         print_json(run.summary() | {"run": str(folder), "fix": fixed and fixed.summary() | {"fresh": fresh}})
     ending = [""]
     ending += [f"See the pictures: {page}"] * bool(page)
+    if not shutil.which("conxp") and (script := Path(sys.prefix, "bin", "activate")).exists():
+        ending += [f"To have the conxp command in this shell: source {shlex.quote(str(script))}"]
     ending += [f"Write the fixed model: {Steps(run, folder).fix(run.causes[0])}"] if fixed else []
     ending += ["Try your own: conxp explain IMAGES --model timm:resnet18 --weights best.pt --out run"]
     print(progress.printable("\n".join(ending)), file=sys.stderr if json else sys.stdout)
