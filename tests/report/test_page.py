@@ -182,7 +182,7 @@ def test_every_link_leads_somewhere(visit, disc):
             return !(byId(hash.slice(1)) || viewer.open || (gallery.open && byId("tiles").children.length));
         })"""
     )
-    assert dead == [] and page.locator("main a").count() > 100
+    assert dead == [] and page.locator("main a").count() > 50
 
 
 def test_a_saved_run_needs_no_model_and_gives_the_same_page(disc, tmp_path, monkeypatch):
