@@ -115,6 +115,8 @@ def _twin(cause: Cause, has: np.ndarray, other: Run, bench: Bench, own: Run) -> 
         if not 0 < has[scene.rows].sum() < len(scene.rows):
             return None
         trait = replace(trait_from(scene, has[scene.rows], cause.words[0]), sharpness=trait.sharpness)
+    if subject.clip != own.subject.clip:  # a direction in one CLIP means nothing in another, or in none
+        trait = replace(trait, vector=None)
     (judged,) = judge(bench, [trait], {trait: output})
     return judged.cause if judged else None
 
