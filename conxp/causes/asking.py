@@ -24,7 +24,7 @@ from conxp.concepts.sources import Column, has_column
 from conxp.concepts.splits import correlations, one_blas_thread
 from conxp.concepts.traits import FEWEST
 from conxp.errors import ConxpError
-from conxp.files import write_output
+from conxp.files import user_path, write_output
 from conxp.models.reopening import reopened
 from conxp.pixels.experiments import KEPT_SIDE, Experiment, cast_for, experiment
 from conxp.pixels.lab import Lab
@@ -51,6 +51,11 @@ class Answer:
     reproduces it, `effect` is the share of its images whose answer erasing it changes."""
     cause: Cause | None = None
     """What it does, whatever the verdict. `conxp.fix` takes it."""
+
+    @property
+    def excess(self) -> float:
+        """The effect beyond the control's."""
+        return (self.effect or 0) - (self.control or 0)
 
     def summary(self) -> dict[str, Any]:
         """What `--json` prints."""
@@ -90,13 +95,7 @@ def ask(run: Run, concept: Any, name: str | None = None) -> Answer:
     if run.subject.classifier.kind != "features":
         run = replace(run, subject=reopened(run.subject))
     bench = bench_of(run)
-    if is_phrase(concept) and run.subject.table:
-        column, _, value = concept.partition("=")
-        concept = (
-            Column(column.strip(), value.strip() or None)
-            if value or has_column(run.subject.table, column)
-            else concept
-        )
+    concept = _as_column(concept, run.subject.table) or concept
     name = name or _name_of(concept)
     lexicon = None if run.pool.exact else lexicon_of(run.pool)
     answers = []
@@ -112,7 +111,16 @@ def ask(run: Run, concept: Any, name: str | None = None) -> Answer:
         )
         answers.append(_answer(bench, given, lexicon) if shown else unseen)
     order = ["not relied on", "cannot tell", "relied on"]
-    return max(answers, key=lambda answer: (order.index(answer.verdict), answer.effect or 0))
+    return max(answers, key=lambda answer: (order.index(answer.verdict), answer.excess))
+
+
+def _as_column(concept: Any, table: str) -> Column | None:
+    """NAME=VALUE is never taken for a phrase, which would get a verdict on something else."""
+    if not isinstance(concept, str) or os.path.exists(user_path(concept)):
+        return None
+    name, _, value = map(str.strip, concept.partition("="))
+    meant = (value and is_phrase(concept)) or (table and has_column(table, name))
+    return Column(name, value or None) if meant else None
 
 
 def _name_of(concept: Any) -> str:

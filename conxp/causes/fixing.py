@@ -110,13 +110,20 @@ def fix(run: Run, causes: Any = None, *, held_out: bool = True) -> Fix:
     last = last_layer(subject.head)[1]
     unchanged = Fix(subject, (), last.weight.numpy(), last.bias.numpy(), False, "", "None.", {})
     if not chosen:
-        return replace(unchanged, reason="No confirmed cause does harm, so there is nothing to fix.")
+        return replace(unchanged, reason=nothing_chosen(run))
     usable = trained | (subject.judged & held_out)
     usable[run.advice.wrong_labels] &= not held_out
     fixed = _fixed(subject, chosen, usable, trained)
     if causes is None and not fixed.recommended:
         return replace(fixed, causes=(), weight=unchanged.weight, bias=unchanged.bias)
     return fixed
+
+
+def nothing_chosen(run: Run) -> str:
+    """Why there is no fix by default."""
+    if likely := list(dict.fromkeys(cause.words[0] for cause in run.causes if len(cause.mistakes))):
+        return f"No confirmed cause does harm. To try a likely one, name it (--cause): {abridged(likely)}."
+    return "No confirmed cause does harm, so there is nothing to fix."
 
 
 def _chosen(run: Run, causes: Any) -> tuple[Cause, ...]:

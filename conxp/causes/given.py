@@ -12,16 +12,19 @@ from typing import Any, NamedTuple
 import numpy as np
 from PIL import Image
 
+from conxp import progress
 from conxp.causes.testing import in_clip
 from conxp.concepts.discovery import SHARP, asked_traits, trait_from, vocabulary_of
 from conxp.concepts.lexicon import Lexicon
 from conxp.concepts.scenes import Scene, learning_rows, logits_of, scene_of
-from conxp.concepts.sources import Column, ConceptSource, checked_scores
+from conxp.concepts.sources import Column, ConceptSource, checked_scores, has_column
 from conxp.concepts.splits import best_cuts, one_blas_thread, sharpen, within
 from conxp.concepts.traits import graded_traits, sharp_trait
 from conxp.concepts.words import Concepts, concept_vectors
+from conxp.data.label_tables import COLUMNS
 from conxp.data.pictures import UnreadableImage, as_picture
 from conxp.data.sources import load_images
+from conxp.data.textfiles import read_table
 from conxp.errors import ConxpError
 from conxp.files import user_path
 from conxp.models.clip import load_clip
@@ -29,6 +32,7 @@ from conxp.models.subject import Subject
 from conxp.oracles.presence import Trait
 from conxp.pixels.edits import Edit, Picture
 from conxp.pixels.lab import Lab
+from conxp.wording import abridged
 
 FEWEST_EXAMPLES, MOST_EXAMPLES = 5, 100
 EDITED = 40
@@ -43,9 +47,9 @@ class Given(NamedTuple):
 
 def is_phrase(concept: Any) -> bool:
     """A path that is missing must not be taken for words."""
-    return (
-        isinstance(concept, str) and not os.path.exists(user_path(concept)) and not {"/", "\\"} & {*concept}
-    )
+    if not isinstance(concept, str) or {"/", "\\"} & {*concept}:
+        return False
+    return not (concept and os.path.exists(user_path(concept)))
 
 
 @one_blas_thread()
@@ -54,10 +58,16 @@ def own_concepts(given: ConceptSource | Mapping[str, Any], subject: Subject) -> 
     if not isinstance(named, Mapping) or not named:
         raise ConxpError("A source of concepts must give a mapping from their names, with one at least.")
     scene = scene_of(subject, learning_rows(subject))
-    traits = [
-        each.trait for name, concept in named.items() for each in resolve(subject, scene, str(name), concept)
+    resolved = [
+        each for name, concept in named.items() for each in resolve(subject, scene, str(name), concept)
     ]
-    return vocabulary_of(traits, scene)
+    for trait in (each.trait for each in resolved if each.examples and not each.trait.sharpness):
+        progress.note(
+            f"The examples of {trait.words[0]!r} mark no clear group of these images, so only the "
+            f"{trait.has(subject.features).sum():,} most like them count as having it. `conxp ask` tests it "
+            "on edited pictures instead."
+        )
+    return vocabulary_of([each.trait for each in resolved], scene)
 
 
 def resolve(
@@ -65,9 +75,12 @@ def resolve(
 ) -> list[Given]:
     """One, but for a column of several values. `lexicon` has the words that a phrase competes with."""
     if is_phrase(concept):
-        if not (subject.clip and concept.strip()):
+        if not concept.strip():
+            raise ConxpError("The concept is empty. Give a phrase, a folder of example images or a column.")
+        if not subject.clip:
             raise ConxpError(
-                f"A phrase needs some words, and a run in which CLIP has seen the images: {concept!r}."
+                f"{concept!r} is no folder or column, and a phrase takes a run in which CLIP has seen the "
+                "images."
             )
         phrase = concept_vectors(load_clip(subject.clip), [concept], subject.templates)
         return [Given(replace(asked_traits(scene, phrase, lexicon)[0], words=(name,)))]
@@ -81,15 +94,33 @@ def resolve(
         return [Given(_from_examples(subject, scene, name, pictures), pictures)]
     count = len(subject.features)
     scores = (
-        concept.scores(subject)
+        _column_scores(concept, subject)
         if isinstance(concept, Column)
         else {name: checked_scores(name, concept, count)}
     )
     own = scene if scene.rows.max() < count else scene.taking(scene.rows < count)
+    # The scene is a sample, which a column's rare value may have missed.
+    scores = {word: score for word, score in scores.items() if score[own.rows].any()} or scores
     return [Given(trait_from(own, score[own.rows], word)) for word, score in scores.items()]
 
 
+def _column_scores(column: Column, subject: Subject) -> dict[str, np.ndarray]:
+    if (table := column.table or subject.table) and not has_column(os.fspath(table), column.name):
+        known = abridged([*read_table(table, {"path": COLUMNS["path"]}, or_any=True)[0].cells])
+        raise ConxpError(f"{table} has no column {column.name!r}. It has: {known}.")
+    scores = column.scores(subject)
+    for score in scores.values():
+        if len(unfit := np.flatnonzero(~np.isfinite(score))):
+            raise ConxpError(
+                f"The column {column.name!r} has {score[unfit[0]]} for {subject.images.names[unfit[0]]}. "
+                "Give each image a finite number."
+            )
+    return scores
+
+
 def _examples(name: str, given: Any, subject: Subject) -> tuple[Picture, ...]:
+    if isinstance(given, str) and not os.path.exists(user_path(given)):
+        raise ConxpError(f"{given} does not exist. If it is a phrase, write it with no slash.")
     if isinstance(given, list | tuple):
         given = [user_path(item) if isinstance(item, str | os.PathLike) else item for item in given]
     images, pictures = load_images(given, subject.images.white), []

@@ -62,16 +62,7 @@ def fix(run: Run, causes: Any = None, *, held_out: bool = True) -> Fix:
         if own.scores:
             fixes[name] = own
     if not fixes:
-        return Fix(
-            whole,
-            (),
-            weight,
-            bias,
-            False,
-            "No confirmed cause does harm, so there is nothing to fix.",
-            "None.",
-            {},
-        )
+        return Fix(whole, (), weight, bias, False, fixing.nothing_chosen(run), "None.", {})
     applied = [own for own in fixes.values() if own.causes]
     scores: dict[str, dict[str, Score]] = {"overall": {}, "by class": {}, "by cause": {}}
     for name, own in fixes.items():
@@ -139,11 +130,7 @@ def ask(run: Run, concept: Any, name: str | None = None) -> Answer:
         progress.note(f"Asking the output {own}")
         answers[own] = asking.ask(part, concept, name)
     order = ["not relied on", "cannot tell", "relied on"]
-    ranked = sorted(
-        answers,
-        key=lambda o: (order.index(answers[o].verdict), (answers[o].effect or 0) - (answers[o].control or 0)),
-        reverse=True,
-    )
+    ranked = sorted(answers, key=lambda o: (order.index(answers[o].verdict), answers[o].excess), reverse=True)
     first, said = answers[ranked[0]], []
     for verdict in reversed(order):
         if alike := [own for own in ranked[1:] if answers[own].verdict == verdict]:

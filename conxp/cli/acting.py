@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -57,7 +58,7 @@ def ask(
 
     if pictures and pictures.suffix.lower() != ".png":
         raise ConxpError(f"--pictures must end in .png, unlike {pictures}.")
-    name, _, value = concept.partition("=")
+    name, _, value = map(str.strip, concept.partition("="))
     asked = conxp.Column(name, value or None, table) if table else concept
     answer = conxp.ask(
         conxp.load_run(run, images=images, model=model, weights=weights, preprocess=preprocess), asked
@@ -73,7 +74,7 @@ def ask(
     if fail_above is not None and answer.verdict == "cannot tell":
         raise Exit(CANNOT_TELL)
     if fail_above is not None and answer.verdict == "relied on":
-        raise Exit(int((answer.effect or 0) - (answer.control or 0) > fail_above))
+        raise Exit(int(answer.excess > fail_above))
 
 
 def fix(
@@ -102,22 +103,30 @@ def fix(
     """Refit the model's head so that it stops relying on a cause."""
     if out and user_path(out).exists():
         raise ConxpError(f"{out} exists, and a fix replaces no file. Choose another name.")
+    if force and not cause:
+        raise ConxpError("--force writes the fix of a cause that you name. Give --cause too.")
 
     import conxp
     from conxp.cli.terminal import print_json
+    from conxp.models.reopening import reopened
+    from conxp.models.writing import require_suffix
 
     loaded = conxp.load_run(run, images=images, model=model, weights=weights, preprocess=preprocess)
+    if out:
+        if loaded.subject.classifier.kind != "features":
+            loaded = replace(loaded, subject=reopened(loaded.subject))
+        require_suffix(loaded.subject.classifier, out)
     fixed = conxp.fix(loaded, cause or None, held_out=not no_held_out)
     written = fixed.save(out) if out and fixed.causes and (fixed.recommended or force) else None
     if json:
         print_json(fixed.summary() | {"out": written and str(written)})
     else:
-        print_fix(fixed, written)
+        print_fix(fixed, written, bool(out))
     if report:
         conxp.write_report(loaded, report, folder=run, fix=fixed)
 
 
-def print_fix(fixed: Fix, written: Path | None) -> None:
+def print_fix(fixed: Fix, written: Path | None, wanted: bool = False) -> None:
     from conxp.cli.terminal import console, plain_table, text
 
     out, lines = console(), []
@@ -134,13 +143,15 @@ def print_fix(fixed: Fix, written: Path | None) -> None:
             )
         )
         out.print(text(f"Labels used: {fixed.labels[0].lower()}{fixed.labels[1:]}\n"), style="dim")
-    removed = ", ".join(f'"{cause.words[0]}"' for cause in fixed.causes)
+    removed = ", ".join(dict.fromkeys(f'"{cause.words[0]}"' for cause in fixed.causes))
     verdict = f"Recommended: this removes {removed}." if fixed.recommended else "No fix is recommended."
     out.print(text(f"{verdict} {fixed.reason}", "bold"))
     if written:
         out.print(text(f"Saved in {written}"), soft_wrap=True)
     elif fixed.recommended:
         out.print("--out FILE writes it.")
+    elif wanted:
+        out.print("Nothing was written." + " --force writes it all the same." * bool(fixed.causes))
 
 
 def compare(

@@ -113,7 +113,9 @@ def print_causes(out: Console, summary: Summary) -> None:
         out.print(indented(f"And {len(others) - IN_BRIEF} more, in the report."))
     if said := summary["advice"]["said"]:
         out.print("\nThe data:", style="bold")
-        for sentence in said[-IN_FULL:]:
+        shifts = len(summary["advice"].get("shifts", ()))  # these come first, from the worst class down
+        rest = said[shifts:][-IN_FULL:]
+        for sentence in said[: min(shifts, IN_FULL - len(rest))] + rest:
             out.print(indented(sentence))
 
 

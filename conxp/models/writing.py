@@ -58,16 +58,24 @@ def with_head(classifier: Classifier, weight: Any, bias: Any) -> dict[str, Tenso
     return _copied(own, changed)
 
 
+def require_suffix(classifier: Classifier, path: str | os.PathLike[str]) -> None:
+    """One that names a format in which this model can be written."""
+    module = classifier.model and classifier.model.module
+    own = module.suffixes if isinstance(module, Exported) else ()
+    allowed = own if isinstance(module, OnnxModel) else (*own, *STATE_DICTS)
+    if user_path(path).suffix.lower() not in allowed:
+        raise ConxpError(f"Cannot write {path}: its name must end in {', '.join(dict.fromkeys(allowed))}.")
+
+
 def write_model(classifier: Classifier, weight: Any, bias: Any, path: str | os.PathLike[str]) -> None:
     """As safetensors or a state dict, by the suffix. An exported model's own suffix gives its own format."""
     path, module = user_path(path), classifier.model and classifier.model.module
-    suffix, own = path.suffix.lower(), module.suffixes if isinstance(module, Exported) else ()
-    if suffix not in (allowed := own if isinstance(module, OnnxModel) else (*own, *STATE_DICTS)):
-        raise ConxpError(f"Cannot write {path}: its name must end in {', '.join(dict.fromkeys(allowed))}.")
+    require_suffix(classifier, path)
+    suffix = path.suffix.lower()
     if isinstance(module, OnnxModel):
         last, probe = _model_of(classifier).last, classifier.source.probe
         content = with_onnx_head(module, last, *_checked(weight, bias), probe).SerializeToString()
-    elif isinstance(module, Exported) and suffix in own:
+    elif isinstance(module, Exported) and suffix in module.suffixes:
         if not (state := with_head(classifier, weight, bias)).keys() <= module.weights().keys():
             raise ConxpError(f"{classifier.title} has no last layer for the probe. Write it as safetensors.")
         content = module.with_weights(state)

@@ -125,7 +125,8 @@ def accuracy(weight, bias, made):
 @pytest.mark.parametrize("held_out", [True, False])
 def test_a_fix_wins_back_what_the_shortcut_cost(planted, held_out):
     subject, clean = planted.run.subject, fitted(planted.plain[:450], planted.truth[:450])
-    assert not conxp.fix(planted.run).causes  # none is confirmed
+    default = conxp.fix(planted.run)
+    assert not default.causes and "name it (--cause): stamp" in default.reason  # none is confirmed
     fixed = conxp.fix(planted.run, "stamp", held_out=held_out)
     before, ideal = (
         accuracy(head.weight.numpy(), head.bias.numpy(), planted) for head in (subject.head, clean)
@@ -150,3 +151,16 @@ def test_near_copies_across_the_splits_are_listed(planted):
     features[[500, 800]] = features[[2, 5]] + 0.02
     advice = with_causes(replace(planted.run, subject=replace(planted.run.subject, features=features))).advice
     assert advice.duplicates.tolist() == [[500, 2], [800, 5]] and not len(planted.run.advice.duplicates)
+
+
+def test_the_terminal_keeps_the_worst_class_that_is_unlike_its_training_images(planted, capsys):
+    from conxp.cli.printing import print_run
+    from conxp.runs.cause import Advice, Shift
+
+    shifts = tuple(
+        Shift(label, ("snow",), (), np.arange(count), np.arange(count))
+        for label, count in (("dog", 30), ("cat", 20), ("fox", 10))
+    )
+    print_run(replace(planted.run, advice=Advice(np.array([1]), np.array([[500, 2]]), shifts)), None)
+    said = capsys.readouterr().out.partition("The data:")[2]
+    assert "30 failing images of dog" in said and "1 label may be wrong" in said and "fox" not in said

@@ -1,6 +1,7 @@
 """A small network that has learnt a painted cue, judged by its own answers on fresh twins. CLIP is a toy."""
 
 import json
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -12,7 +13,10 @@ from toy import save_clip
 from zoo import exported, run_file
 
 import conxp
+from conxp import progress
+from conxp.causes.given import own_concepts, resolve
 from conxp.cli import main
+from conxp.concepts.scenes import scene_of
 from conxp.pixels.lab import Lab
 
 STEPS = "size=64,crop=none,mean=0,std=1"
@@ -94,6 +98,7 @@ def test_a_saved_run_keeps_its_maps_and_finds_the_cause_in_a_new_picture(disc, t
     )
 
 
+@pytest.mark.filterwarnings("error::RuntimeWarning")
 def test_from_a_checkpoint_to_a_fixed_checkpoint(disc, home, tmp_path, capsys, monkeypatch):
     def command(*words):
         with pytest.raises(SystemExit) as stop:
@@ -109,6 +114,10 @@ def test_from_a_checkpoint_to_a_fixed_checkpoint(disc, home, tmp_path, capsys, m
     code, printed = command("fix", "run", *model, "--out", "fixed.safetensors")
     assert code == 0 and "Recommended" in printed
     assert command("fix", "run", *model, "--out", "best.pt")[0] == 1
+    with monkeypatch.context() as patch:  # these are refused before any fitting
+        patch.setattr(conxp, "fix", None)
+        assert command("fix", "run", *model, "--out", "fixed.onnx")[0] == 1
+        assert command("fix", "run", *model, "--force", "--out", "forced.pt")[0] == 1
     state, fixed = load_file("fixed.safetensors"), small_network().eval()
     fixed.load_state_dict({key.removeprefix("module."): value for key, value in state.items()}, strict=True)
     old = disc.network.state_dict()
@@ -124,6 +133,8 @@ def test_from_a_checkpoint_to_a_fixed_checkpoint(disc, home, tmp_path, capsys, m
     compared = json.loads(command("compare", "run", "after", "--json")[1])
     assert compared["causes"][0]["status"] == "went" and len(compared["mended"]) > len(compared["broken"])
     assert "Went:\n" in command("compare", "run", "after")[1]
+    assert "Nothing was written." in command("fix", "after", *model, "--out", "again.pt")[1]
+    assert not (tmp_path / "again.pt").exists()
     (tmp_path / "examples").mkdir()
     for number, picture in enumerate(pictures[:20]):
         picture.save(f"examples/{number}.png")
@@ -145,10 +156,57 @@ def test_ask_gives_one_verdict_for_each_kind_of_concept(disc):
         ) and answer.effect > 0.5 > answer.control
     assert conxp.ask(disc.run, lambda picture: picture).verdict == "not relied on"
     assert conxp.ask(disc.run, "weekday").verdict != "relied on"
-    with pytest.raises(conxp.ConxpError, match="The values are: A, B"):
-        conxp.ask(disc.run, "camera=C")
-    with pytest.raises(conxp.ConxpError, match="does not exist"):
-        conxp.ask(disc.run, "no/such/folder")
+
+
+@pytest.mark.parametrize(
+    ("concept", "message"),
+    [
+        ("camera=C", "The values are: A, B"),
+        ("camera=A/B", "No image has 'A/B'"),
+        ("camra=B", "no column 'camra'. It has: path, label, split, camera, weekday"),
+        ("no/such/folder", "does not exist. If it is a phrase"),
+        ("", "The concept is empty"),
+    ],
+)
+def test_ask_says_what_is_wrong_with_a_concept(disc, concept, message):
+    with pytest.raises(conxp.ConxpError, match=message):
+        conxp.ask(disc.run, concept)
+
+
+def test_a_column_is_not_taken_for_a_phrase_where_there_is_no_table(disc):
+    with pytest.raises(conxp.ConxpError, match="came with no table"):
+        conxp.ask(replace(disc.run, subject=replace(disc.run.subject, table="")), "camera=B")
+
+
+def test_a_columns_rare_value_is_passed_over_and_a_nan_is_refused(disc, tmp_path):
+    subject, table = disc.run.subject, tmp_path / "sites.csv"
+    lines = (
+        f"{name},{'AB'[row % 2] if row else 'rare'},{row or 'NaN'}"
+        for row, name in enumerate(subject.images.names)
+    )
+    table.write_text("\n".join(["path,site,dose", *lines]))
+    scene = scene_of(subject, np.arange(1, len(subject.images)))
+    sites = resolve(subject, scene, "site", conxp.Column("site", table=table))
+    assert {given.trait.words[0] for given in sites} == {"site=A", "site=B"}
+    with pytest.raises(conxp.ConxpError, match=f"'dose' has nan for {subject.images.names[0]}"):
+        resolve(subject, scene, "dose", conxp.Column("dose", table=table))
+
+
+def test_a_run_without_clip_compares_with_one_that_has_it(disc):
+    concepts = {"weekday": conxp.Column("weekday")}
+    own = conxp.explain_model(
+        disc.network, disc.folder / "labels.csv", preprocess=PREPARE, concepts=concepts, behaviors={}
+    )
+    first, mistakes = conxp.compare(own, disc.run).causes[0], len(disc.run.causes[0].mistakes)
+    assert (first.words, first.status) == (disc.run.causes[0].words, "stayed")
+    assert first.mistakes == (pytest.approx(mistakes, abs=3), mistakes)
+
+
+def test_examples_that_mark_no_group_say_so(disc, monkeypatch):
+    monkeypatch.setattr(progress, "note", (notes := []).append)
+    marked, plain = fresh("disc")[0], fresh(None)[0]
+    own_concepts({"sticker": marked[:20], "nothing": marked[:10] + plain[10:20]}, disc.run.subject)
+    assert [note.split("'")[1] for note in notes if "no clear group" in note] == ["nothing"]
 
 
 def test_the_users_own_terms_get_proofs_without_clip(disc):
