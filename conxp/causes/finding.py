@@ -46,6 +46,8 @@ class _Inquiry:
         leading = [j.cause for j in ranked(list(due.values()))]
         order = sorted((t for t in due if due[t].cause in leading), key=lambda t: self._urgency(due[t]))
         after = {trait: self._examined(trait, due[trait], passes) for trait in order}
+        sure = [due[trait].cause for trait in order if after[trait] in self.confirmed]
+        after |= {trait: None for trait in order if any(_retells(due[trait].cause, it) for it in sure)}
         for trait in judged.keys() - after.keys():
             after[trait] = self._untested(trait, judged[trait])
         return [*traits[:new], *(kept for trait in traits[new:] if (kept := after[trait]))]
@@ -131,6 +133,13 @@ class _Inquiry:
         if trait in self.confirmed:
             cause = replace(cause, evidence="confirmed", doubt="")
         return replace(judged, cause=cause)
+
+
+def _retells(cause: Cause, confirmed: Cause) -> bool:
+    """A group that is a clearer one mixed with some classes mends the same mistakes."""
+    if cause.output != confirmed.output or not 0 < cause.trait.sharpness < confirmed.trait.sharpness:
+        return False
+    return bool(len(cause.mistakes) and np.isin(cause.mistakes, confirmed.mistakes).mean() >= 0.85)
 
 
 def _needs_pictures(cause: Cause, explained: set[int]) -> bool:

@@ -38,9 +38,12 @@ def grain(donor: Picture) -> Edit:
     """Lays the donor's fine detail over a picture, which carries faint lines, lettering and noise."""
     small = donor.resize([round(side / max(scale(donor), 1)) for side in donor.size])  # a median is slow
     smooth = small.filter(ImageFilter.MedianFilter(2 * round(1.6 * scale(small)) + 3))
-    return lambda picture: as_picture(
-        np.asarray(picture, np.float32) + donor.resize(picture.size) - smooth.resize(picture.size)
-    )
+
+    def laid_over(picture: Picture) -> Picture:
+        whole, coarse = (np.asarray(of.resize(picture.size), np.float32) for of in (donor, smooth))
+        return as_picture(np.asarray(picture) + whole - coarse)
+
+    return laid_over
 
 
 def tone(having: Sequence[Picture], lacking: Sequence[Picture]) -> Edit:

@@ -121,6 +121,8 @@ def the_rest(cause: Cause, subject: Subject) -> str:
 def is_shortcut(cause: Cause) -> bool:
     """It causes mistakes, or is a thing apart that turns other pictures. Any other may be real evidence."""
     apart = cause.trait.sharpness > 0 and not cause.other_label
+    if cause.trait.tied and cause.experiment:  # a faint likeness of the class itself turns pictures too
+        apart &= cause.experiment.carried >= 0.5
     return bool(len(cause.mistakes)) or (cause.evidence == "confirmed" and apart)
 
 
