@@ -108,14 +108,7 @@ def _column_scores(column: Column, subject: Subject) -> dict[str, np.ndarray]:
     if (table := column.table or subject.table) and not has_column(os.fspath(table), column.name):
         known = abridged([*read_table(table, {"path": COLUMNS["path"]}, or_any=True)[0].cells])
         raise ConxpError(f"{table} has no column {column.name!r}. It has: {known}.")
-    scores = column.scores(subject)
-    for score in scores.values():
-        if len(unfit := np.flatnonzero(~np.isfinite(score))):
-            raise ConxpError(
-                f"The column {column.name!r} has {score[unfit[0]]} for {subject.images.names[unfit[0]]}. "
-                "Give each image a finite number."
-            )
-    return scores
+    return column.scores(subject)
 
 
 def _examples(name: str, given: Any, subject: Subject) -> tuple[Picture, ...]:
@@ -160,7 +153,8 @@ def _from_examples(subject: Subject, scene: Scene, name: str, pictures: tuple[Pi
     ]
     groups, sharpness = sharpen(both.joint_smoother, np.hstack([*seeds, example[:, None]]))
     sharpness = sharpness * (groups[example].mean(0) >= 0.8) * (groups.mean(0) <= 0.75)
-    if sharpness.max() >= SHARP - 0.04:
+    # The examples vouch for the group, and it is less clear in the features alone than beside CLIP's.
+    if sharpness.max() >= SHARP - (0.04 if subject.clip else 0.1):
         trait = sharp_trait(both, groups[:, sharpness.argmax()])
     else:
         (trait,) = graded_traits(both, example[:, None], np.array([2 * len(pictures)]), groups[:, :0])

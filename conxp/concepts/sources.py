@@ -49,13 +49,19 @@ class Column:
                 f"{self.name}={spelt[value]}": folded == value
                 for value in by_count[: 1 if two_sides else None]
             }
-        try:
-            return {self.name: np.array([float(cell.replace(",", ".")) for cell in cells])}
-        except ValueError:
+        numbers = np.array([*map(_number, cells)])
+        if (known := np.isfinite(numbers)).all():
+            return {self.name: numbers}
+        if known.mean() > 0.5:
+            row = int(known.argmin())
             raise ConxpError(
-                f"The column {self.name!r} has {len(spelt):,} different values, and not a number for every "
-                f"image. Name one, as in {self.name}={next(iter(spelt.values()))}."
-            ) from None
+                f"The column {self.name!r} holds numbers, but {cells[row] or 'nothing'} for "
+                f"{subject.images.names[row]}. Give a finite number for every image."
+            )
+        raise ConxpError(
+            f"The column {self.name!r} has {len(spelt):,} different values. Name one, as in "
+            f"{self.name}={next(iter(spelt.values()))}."
+        )
 
     def _cells(self, subject: Subject) -> list[str]:
         table = self.table or subject.table
@@ -74,6 +80,13 @@ class Column:
                 )
             found.append(cell)
         return found
+
+
+def _number(cell: str) -> float:
+    try:
+        return float(cell.replace(",", "."))
+    except ValueError:
+        return np.nan
 
 
 def _parts(path: str) -> tuple[str, ...]:

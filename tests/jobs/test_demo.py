@@ -22,6 +22,7 @@ def test_the_demo_finds_its_star_and_its_page_offers_a_fix_that_works(capsys, tm
     assert code == 0 and "star" in cause["words"][0]
     assert f"source {script}" in story
     assert (tmp_path / "run/report.html").read_text().count('class="card finding harmful"') == 1
+    assert [each["words"] for each in summary["causes"] if each["mistakes"]] == [cause["words"]]
     assert (cause["toward"], cause["evidence"]) == (STARRED, "confirmed")
     assert fresh["before"] < 0.85 * fresh["images"] and fresh["after"] > 0.93 * fresh["images"]
     assert {f["guarantee"] for b in summary["behaviors"] for f in b["axps"] + b["cxps"]} == {"proved"}
