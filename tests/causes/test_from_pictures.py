@@ -188,7 +188,9 @@ def test_a_columns_rare_value_is_passed_over_and_a_nan_is_refused(disc, tmp_path
     scene = scene_of(subject, np.arange(1, len(subject.images)))
     sites = resolve(subject, scene, "site", conxp.Column("site", table=table))
     assert {given.trait.words[0] for given in sites} == {"site=A", "site=B"}
-    with pytest.raises(conxp.ConxpError, match=f"'dose' holds numbers, but NaN for {subject.images.names[0]}"):
+    with pytest.raises(
+        conxp.ConxpError, match=f"'dose' holds numbers, but NaN for {subject.images.names[0]}"
+    ):
         resolve(subject, scene, "dose", conxp.Column("dose", table=table))
 
 
