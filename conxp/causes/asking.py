@@ -5,7 +5,6 @@ from __future__ import annotations
 import io
 import os
 from dataclasses import dataclass, replace
-from functools import partial
 from itertools import compress
 from pathlib import Path
 from typing import Any, Literal
@@ -15,9 +14,8 @@ from PIL import Image, ImageDraw, ImageOps
 
 from conxp.causes.evidence import clearly_more
 from conxp.causes.finding import bench_of, taught_pattern
-from conxp.causes.given import Given, is_phrase, resolve
+from conxp.causes.given import Given, is_phrase, resolve, tried_on_pictures
 from conxp.causes.ranking import Bench, judge
-from conxp.causes.testing import in_clip
 from conxp.concepts.lexicon import Lexicon
 from conxp.concepts.scenes import logits_of
 from conxp.concepts.sources import Column, has_column
@@ -26,8 +24,7 @@ from conxp.concepts.traits import FEWEST
 from conxp.errors import ConxpError
 from conxp.files import user_path, write_output
 from conxp.models.reopening import reopened
-from conxp.pixels.experiments import KEPT_SIDE, Experiment, cast_for, experiment
-from conxp.pixels.lab import Lab
+from conxp.pixels.experiments import KEPT_SIDE
 from conxp.runs import sentences
 from conxp.runs.cause import Cause
 from conxp.runs.run import Run
@@ -142,7 +139,7 @@ def _is_shown(bench: Bench, lexicon: Lexicon, given: Given) -> bool:
 
 def _answer(bench: Bench, given: Given, lexicon: Lexicon | None) -> Answer:
     subject, trait, name = bench.subject, given.trait, given.trait.words[0]
-    found = _tried(bench, given)
+    found = tried_on_pictures(subject, given, RECIPIENTS)
     if found and found.features is not None:
         answers = logits_of(subject, found.features).argmax(2)
         plain, edited, control = (np.bincount(row, minlength=len(subject.classes)) for row in answers)
@@ -200,17 +197,3 @@ def _answer(bench: Bench, given: Given, lexicon: Lexicon | None) -> Answer:
         return Answer(name, "relied on", f"{said}.", effect, None, likely)
     idle = having >= 30 and trait.sharpness > 0 and effect <= NEGLIGIBLE
     return Answer(name, "not relied on" if idle else "cannot tell", f"{said}.", effect, None, likely)
-
-
-def _tried(bench: Bench, given: Given) -> Experiment | None:
-    subject = bench.subject
-    examples = len(subject.images) + np.arange(len(given.examples)) if given.examples else None
-    cast = subject.classifier.encoder and cast_for(subject, given.trait, None, RECIPIENTS, having=examples)
-    if not cast:
-        return None
-    # Examples may show any kind of thing, so every edit is tried.
-    trait = replace(given.trait, sharpness=1) if given.examples else given.trait
-    looking = (
-        subject if trait.tied else replace(subject, clip="")
-    )  # CLIP only tells a class from a thing apart
-    return experiment(Lab(subject, given.examples), trait, cast, partial(in_clip, looking), own=given.edit)

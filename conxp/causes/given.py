@@ -19,7 +19,7 @@ from conxp.concepts.lexicon import Lexicon
 from conxp.concepts.scenes import Scene, learning_rows, logits_of, scene_of
 from conxp.concepts.sources import Column, ConceptSource, checked_scores, has_column
 from conxp.concepts.splits import best_cuts, one_blas_thread, sharpen, within
-from conxp.concepts.traits import graded_traits, sharp_trait
+from conxp.concepts.traits import FEWEST, graded_traits, sharp_trait
 from conxp.concepts.words import Concepts, concept_vectors
 from conxp.data.label_tables import COLUMNS
 from conxp.data.pictures import UnreadableImage, as_picture
@@ -31,6 +31,7 @@ from conxp.models.clip import load_clip
 from conxp.models.subject import Subject
 from conxp.oracles.presence import Trait
 from conxp.pixels.edits import Edit, Picture
+from conxp.pixels.experiments import CARRIED, Experiment, cast_for, experiment
 from conxp.pixels.lab import Lab
 from conxp.wording import abridged
 
@@ -61,11 +62,11 @@ def own_concepts(given: ConceptSource | Mapping[str, Any], subject: Subject) -> 
     resolved = [
         each for name, concept in named.items() for each in resolve(subject, scene, str(name), concept)
     ]
+    resolved = [_taught(subject, scene, each) for each in resolved]
     for trait in (each.trait for each in resolved if each.examples and not each.trait.sharpness):
         progress.note(
             f"The examples of {trait.words[0]!r} mark no clear group of these images, so only the "
-            f"{trait.has(subject.features).sum():,} most like them count as having it. `conxp ask` tests it "
-            "on edited pictures instead."
+            f"{trait.has(subject.features).sum():,} most like them count as having it."
         )
     return vocabulary_of([each.trait for each in resolved], scene)
 
@@ -153,12 +154,39 @@ def _from_examples(subject: Subject, scene: Scene, name: str, pictures: tuple[Pi
     ]
     groups, sharpness = sharpen(both.joint_smoother, np.hstack([*seeds, example[:, None]]))
     sharpness = sharpness * (groups[example].mean(0) >= 0.8) * (groups.mean(0) <= 0.75)
-    # The examples vouch for the group, and it is less clear in the features alone than beside CLIP's.
-    if sharpness.max() >= SHARP - (0.04 if subject.clip else 0.1):
+    if sharpness.max() >= SHARP - 0.04:
         trait = sharp_trait(both, groups[:, sharpness.argmax()])
     else:
         (trait,) = graded_traits(both, example[:, None], np.array([2 * len(pictures)]), groups[:, :0])
     return replace(trait, words=(name,), usual=tuple(c for c in trait.usual if c < len(subject.classes)))
+
+
+def tried_on_pictures(subject: Subject, given: Given, recipients: int) -> Experiment | None:
+    examples = len(subject.images) + np.arange(len(given.examples)) if given.examples else None
+    cast = subject.classifier.encoder and cast_for(subject, given.trait, None, recipients, having=examples)
+    if not cast:
+        return None
+    # Examples may show any kind of thing, so every edit is tried.
+    trait = replace(given.trait, sharpness=1) if given.examples else given.trait
+    to_clip = partial(in_clip, subject) if trait.tied else None  # it only tells a class from a thing apart
+    return experiment(Lab(subject, given.examples), trait, cast, to_clip, own=given.edit)
+
+
+def _taught(subject: Subject, scene: Scene, given: Given) -> Given:
+    """Where examples fall in no clear group, copying them onto the run's pictures shows what to look for."""
+    found = given.examples and not given.trait.sharpness and tried_on_pictures(subject, given, EDITED)
+    if not found or found.features is None:
+        return given
+    added = found.pairs.mean(0)
+    scores = (scene.features @ added)[:, None]
+    has = sharpen(scene.smoother, scores > best_cuts(scores)[0])[0][:, 0]
+    if min(has.sum(), (~has).sum()) < FEWEST:
+        return given
+    trait = replace(sharp_trait(scene, has), words=given.trait.words)
+    # Where no image has the concept, the group is whatever lies nearest.
+    return (
+        given._replace(trait=trait) if trait.sharpness >= 0.75 and trait.reader @ added >= CARRIED else given
+    )
 
 
 def _from_edit(subject: Subject, scene: Scene, name: str, function: Any) -> Given:

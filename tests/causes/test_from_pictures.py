@@ -211,6 +211,13 @@ def test_examples_that_mark_no_group_say_so(disc, monkeypatch):
     assert [note.split("'")[1] for note in notes if "no clear group" in note] == ["nothing"]
 
 
+def test_examples_that_fall_in_no_clear_group_are_learnt_by_pasting(disc, monkeypatch):
+    monkeypatch.setattr("conxp.causes.given.SHARP", 2)
+    subject = disc.run.subject
+    (trait,) = own_concepts({"sticker": fresh("disc")[0][:20]}, subject).traits
+    assert (trait.has(subject.features) == disc.has[rows_of(disc.run)]).mean() > 0.95
+
+
 def test_the_users_own_terms_get_proofs_without_clip(disc):
     concepts = {"sticker": fresh("disc")[0][:20], "weekday": conxp.Column("weekday")}
     run = conxp.explain_model(
