@@ -85,6 +85,8 @@ def drawing(row, label, cue=None):
     middle = random.integers(12, (68, 52))
     if cue in ("disc", "decoy"):
         ImageDraw.Draw(picture).circle(middle.tolist(), 7, "red" if cue == "disc" else "blue")
+    if cue == "frame":
+        ImageDraw.Draw(picture).rectangle((0, 0, 79, 63), outline="white", width=8)
     return picture, middle
 
 

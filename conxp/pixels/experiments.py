@@ -178,7 +178,11 @@ def experiment(
 
     candidates = _candidates(lab, trait, cast, donors, controls, regions, small)
     candidates = [Edit("own", lambda p, _: own(p), lambda p, _: looks.saved_again(p))] if own else candidates
-    _, carried, edit = max(map(tried, candidates), key=lambda trial: trial[0])
+    trials = [*map(tried, candidates)]
+    _, carried, edit = max(trials, key=lambda trial: trial[0])
+    # A frame is one, even where pasting copies it better.
+    frames = (it.names for _, share, it in trials if it.manner == "overlay" and share >= CARRIED)
+    edit = edit._replace(names=edit.names or next(frames, ()))
     if edit.manner == "background" and carried >= CARRIED:
         maps, finder = lab.around(cast.having[:DONORS], cast.recipients)
     small &= edit.manner in ("paste", "overlay", "own") and not edit.names

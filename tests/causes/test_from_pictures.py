@@ -17,6 +17,7 @@ from conxp import progress
 from conxp.causes.given import own_concepts, resolve
 from conxp.cli import main
 from conxp.concepts.scenes import scene_of
+from conxp.pixels import experiments
 from conxp.pixels.lab import Lab
 
 STEPS = "size=64,crop=none,mean=0,std=1"
@@ -70,6 +71,16 @@ def test_a_look_is_named_from_the_pixels_and_has_no_place(home):
     made = planted_pictures(home[0] / "dark", "dark")
     first = conxp.explain_model(made.network, made.folder, preprocess=PREPARE, **home[1]).causes[0]
     assert (first.words[0], first.evidence, first.where(0)) == ("dark image", "confirmed", None)
+
+
+def test_a_frame_is_named_though_another_edit_copies_it(home, monkeypatch):
+    def candidates(*given, real=experiments._candidates):
+        return [edit._replace(trust=edit.trust * (edit.manner != "overlay")) for edit in real(*given)]
+
+    monkeypatch.setattr(experiments, "_candidates", candidates)
+    made = planted_pictures(home[0] / "frame", "frame")
+    first = conxp.explain_model(made.network, made.folder, preprocess=PREPARE, **home[1]).causes[0]
+    assert first.words[0] == "white border" and first.experiment.manner != "overlay"
 
 
 def test_a_second_run_shows_the_model_no_pictures(disc, home, monkeypatch):
