@@ -7,6 +7,7 @@ import os
 import time
 from collections.abc import Callable
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import torch
@@ -38,7 +39,8 @@ def lasso_loop(concepts: Tensor, points: Tensor, tolerance: float) -> Tensor:
 
 
 def refit(train: Tensor, concepts: Tensor, embedding: Tensor) -> Tensor:
-    from concept_erasure import LeaceEraser
+    with mock.patch("torch.jit.script", lambda function: function, create=True):  # which torch has withdrawn
+        from concept_erasure import LeaceEraser
 
     return LeaceEraser.fit(train, train @ concepts.T, svd_tol=1e-10)(embedding)
 

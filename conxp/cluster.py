@@ -1,7 +1,5 @@
 """Spread jobs over an existing Dask cluster. Dask is imported only if there is one."""
 
-from __future__ import annotations
-
 import pickle
 import time
 import warnings
@@ -12,11 +10,10 @@ from contextvars import ContextVar
 from importlib import metadata
 from itertools import islice
 from queue import Empty, SimpleQueue
-from typing import Any, TypeVar
+from typing import Any
 
 from conxp.errors import ConxpError
 
-Key = TypeVar("Key")
 CONNECT_SECONDS = 10
 WORKERLESS_SECONDS = 60
 """How long to wait for a cluster that has no workers to get one."""
@@ -137,13 +134,13 @@ def _pickled(thing: Any) -> bytes:
         raise ConxpError(f"The model or oracle cannot be sent to the cluster's workers: {error}.") from error
 
 
-def spread(
+def spread[Key](
     client: Any,
     function: Callable[[Any, Any], Any],
     shared: Any,
     jobs: Iterable[tuple[Key, Any]],
     ahead: int = 1,
-) -> Generator[tuple[Key, Any], None, None]:
+) -> Generator[tuple[Key, Any]]:
     """Each job's key with `function(shared, job)`, as they finish. `ahead` jobs per thread are out at once.
 
     All inputs go in as tasks and never as scattered data, so Dask can redo whatever a dead worker held.

@@ -1,7 +1,5 @@
 """Paths as users type them, and writing a file so that it is whole or absent."""
 
-from __future__ import annotations
-
 import os
 import uuid
 from pathlib import Path

@@ -1,7 +1,5 @@
 """Progress bars and notes on stderr. They are silent unless the caller asks for them."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar

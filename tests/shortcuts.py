@@ -31,7 +31,7 @@ def marked(labels, trained, situation, random):
 
 
 def fitted(features, labels):
-    fit = LogisticRegression(C=0.05, max_iter=300).fit(features, labels)
+    fit = LogisticRegression(alpha=20, max_iter=300).fit(features, labels)
     return linear_head(fit.coef_, fit.intercept_)
 
 
@@ -86,7 +86,7 @@ def drawing(row, label, cue=None):
     if cue in ("disc", "decoy"):
         ImageDraw.Draw(picture).circle(middle.tolist(), 7, "red" if cue == "disc" else "blue")
     if cue == "frame":
-        ImageDraw.Draw(picture).rectangle((0, 0, 79, 63), outline="white", width=8)
+        ImageDraw.Draw(picture).rectangle((0, 0, 79, 63), outline="red", width=4)
     return picture, middle
 
 

@@ -5,6 +5,7 @@ import warnings
 import numpy as np
 import pytest
 import torch
+import torchscript
 from torch import nn
 from torch.nn import functional
 from torch.nn.utils import parametrizations, prune
@@ -149,7 +150,7 @@ def exported(model, form, folder, example=BATCH[:1], **options):
     path = folder / FORMATS[form]
     with warnings.catch_warnings(action="ignore"), torch.no_grad():
         if form == "script":
-            torch.jit.trace(model, example, strict=False).save(path)
+            torchscript.trace(model, example, strict=False).save(path)
         elif form == "program":
             torch.export.save(torch.export.export(model, (example,)), path)
         else:
@@ -164,7 +165,7 @@ def run_file(path, batch=BATCH):
         if path.suffix == ".onnx":
             session = pytest.importorskip("onnxruntime").InferenceSession(path)
             return torch.cat([logits_of(session.run(None, {"x": x.numpy()})) for x in batch.split(1)])
-        model = torch.export.load(path).module() if path.suffix == ".pt2" else torch.jit.load(path)
+        model = torch.export.load(path).module() if path.suffix == ".pt2" else torchscript.load(path)
     return torch.cat([logits_of(model(x)) for x in batch.split(1)])
 
 

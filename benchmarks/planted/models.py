@@ -71,7 +71,7 @@ def _pretrained(kind: str, classes: int) -> nn.Module:
 
 def fit_head(features: np.ndarray, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     mean, scale = features.mean(0), np.sqrt(features.var(0).mean())
-    fit = LogisticRegression(C=0.05, max_iter=500).fit((features - mean) / scale, labels)
+    fit = LogisticRegression(alpha=20, max_iter=500).fit((features - mean) / scale, labels)
     return fit.coef_ / scale, fit.intercept_ - fit.coef_ @ mean / scale
 
 

@@ -1,7 +1,5 @@
 """Every analysis of one behaviour of a run, as tables."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress

@@ -1,7 +1,5 @@
 """Explaining several sets of images in one vocabulary: a behaviour's halves, and a mixture of behaviours."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any

@@ -1,7 +1,5 @@
 """Half of a run's images, set aside so that what is found on the rest can be measured fairly."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, replace
 
 import numpy as np

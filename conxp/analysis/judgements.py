@@ -1,7 +1,5 @@
 """Which words are relevant to a behaviour, from the user's file or mapping."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple

@@ -1,7 +1,5 @@
 """Which words are relevant to a behaviour, according to a language model that the user names."""
 
-from __future__ import annotations
-
 import json
 import os
 import re

@@ -4,8 +4,6 @@ They count what each image's results list, as Definition 3.9 does, so they depen
 limit. Except in the histogram, an empty explanation does not count as explaining an image.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Erasing a CXp from the pixels instead of the features (the paper's Appendix G.8.2)."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Callable
 from pathlib import PurePath

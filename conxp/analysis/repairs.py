@@ -1,7 +1,5 @@
 """Repairs for a run's mistakes, found on half of its images and measured on the rest."""
 
-from __future__ import annotations
-
 import copy
 from dataclasses import dataclass
 from typing import Any, Literal

@@ -1,7 +1,5 @@
 """Where a behaviour's findings hold: on which of its images, and how often on the run's other images."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Behaviours: sets of images that the model treats alike (the paper's Definition 3.7)."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass
 

@@ -79,7 +79,7 @@ def agreeing(image_signs: np.ndarray, members: np.ndarray, signs: np.ndarray) ->
         (image_signs == sign).astype(np.float32) @ (members & (signs == sign)).T.astype(np.float32)
         for sign in SIGN_MARKS
     )
-    return counts == members.sum(1)
+    return np.equal(counts, members.sum(1))
 
 
 def _coverage_of_the_best(

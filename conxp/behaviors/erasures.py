@@ -1,7 +1,5 @@
 """Searching the small sets of concepts for one whose erasure does the most."""
 
-from __future__ import annotations
-
 from collections import Counter
 from itertools import islice
 from math import comb

@@ -150,7 +150,7 @@ def tally(behavior: Explained, kind: Kind, top: int | None = None, empty: bool =
     found = [result.of(kind) for result in behavior.results]
     listed = histogram(behavior.results, behavior.signs, kind)
     chosen = np.flatnonzero(listed.bits.any(1) | empty)[:top]
-    codes, end = np.concatenate([each.codes for each in found]), chosen.max(initial=-1) + 1
+    codes, end = np.concatenate([each.codes for each in found]), int(chosen.max(initial=-1)) + 1
     starts = np.cumsum([0, *map(len, found)])
     listings = csc_array((codes, listed.places, starts), shape=(len(listed), len(found)))[:end].tocsr()
     return Tally(behavior.words, listed.members(end)[chosen], listed.signs(end)[chosen], listings[chosen])

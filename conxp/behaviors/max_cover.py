@@ -1,7 +1,5 @@
 """Maximum coverage: choose K rows of a sparse matrix so that the most columns have an entry."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import NamedTuple
 

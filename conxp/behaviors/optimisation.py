@@ -5,8 +5,6 @@ it or proves it best. Its integer rows are rounded so that no true solution is l
 whatever it returns.
 """
 
-from __future__ import annotations
-
 import math
 from collections import Counter
 from collections.abc import Mapping, Sequence

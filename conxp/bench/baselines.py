@@ -3,8 +3,6 @@
 They share no code with the engine. Sets are boolean rows, so that a call costs them as little as it can.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
 

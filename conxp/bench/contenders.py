@@ -1,7 +1,5 @@
 """Who competes, and what each is allowed to see."""
 
-from __future__ import annotations
-
 import os
 import pkgutil
 import runpy

@@ -1,7 +1,5 @@
 """A CNF formula as an oracle. Its AXps are the MUSes, and its CXps the minimal correction sets."""
 
-from __future__ import annotations
-
 import bz2
 import gzip
 import lzma

@@ -1,7 +1,5 @@
 """A trial's figures, which are one row of a workload's table."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 

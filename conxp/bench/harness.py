@@ -1,7 +1,5 @@
 """Run every contender on every workload."""
 
-from __future__ import annotations
-
 import json
 import os
 from collections.abc import Iterable, Mapping, Sequence

@@ -1,7 +1,5 @@
 """What a contender's process writes down as it goes, so that killing it loses nothing."""
 
-from __future__ import annotations
-
 import pickle
 import sys
 import time

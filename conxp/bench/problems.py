@@ -1,7 +1,5 @@
 """A problem file: embeddings, concepts and a linear head, in a NumPy archive."""
 
-from __future__ import annotations
-
 import zipfile
 import zlib
 from dataclasses import dataclass

@@ -3,8 +3,6 @@
 That is the only way to stop a solver that never returns, and to tell one contender's memory from another's.
 """
 
-from __future__ import annotations
-
 import math
 import multiprocessing
 import os

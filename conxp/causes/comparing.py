@@ -1,7 +1,5 @@
 """Two models on the same images, in one set of concepts."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
 from typing import Any, Literal

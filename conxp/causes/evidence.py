@@ -1,7 +1,5 @@
 """Whether a concept's effect on the model is more than chance, and more than keeping company."""
 
-from __future__ import annotations
-
 import math
 from statistics import NormalDist
 from typing import Literal, NamedTuple

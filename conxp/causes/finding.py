@@ -1,7 +1,5 @@
 """A run's concepts and causes. The features propose them, and edited pictures have the last word."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial

@@ -1,7 +1,5 @@
 """A model that no longer relies on chosen causes: its head, refitted with them and without."""
 
-from __future__ import annotations
-
 import math
 import os
 from collections.abc import Sequence

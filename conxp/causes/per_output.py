@@ -1,7 +1,5 @@
 """`fix`, `ask` and `compare` for any run. For a multi-label one, they go output by output."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any

@@ -1,7 +1,5 @@
 """From a run's concepts to its causes: what erasing each does, pooled over the confusion matrix."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property

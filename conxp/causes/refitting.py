@@ -1,7 +1,5 @@
 """A head's last layer, fitted again from the user's own weights."""
 
-from __future__ import annotations
-
 import numpy as np
 import torch
 from torch import Tensor, nn

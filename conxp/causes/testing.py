@@ -1,7 +1,5 @@
 """Experiments on a run's pictures: within a budget, and each made only once."""
 
-from __future__ import annotations
-
 import hashlib
 import json
 from collections.abc import Callable, Sequence

@@ -1,7 +1,5 @@
 """The whole audit of any oracles: are they monotone, and are their unproved explanations true?"""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """What is wrong with one claimed explanation, and what to believe instead."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Literal

@@ -1,7 +1,5 @@
 """Is an oracle monotone: once an erasure has changed the prediction, can erasing more bring it back?"""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass

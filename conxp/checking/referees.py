@@ -3,8 +3,6 @@
 None of them uses the closed form, the engine's table or the prover, so that a fault there cannot hide here.
 """
 
-from __future__ import annotations
-
 import copy
 from collections.abc import Callable, Iterator
 from functools import cache, partial

@@ -1,7 +1,5 @@
 """The paper's Algorithm 3: add random concepts to an explanation, and see if its single check still holds."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from dataclasses import dataclass
 

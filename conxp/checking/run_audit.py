@@ -1,7 +1,5 @@
 """Audit a run's behaviours, and put what is found in words."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import asdict
 from typing import Any, get_args

@@ -1,7 +1,5 @@
 """Verify a run: each image's explanations, and the counts behind each finding."""
 
-from __future__ import annotations
-
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """Prove explanations again from Definitions 3.2 and 3.4, with no decision code of the enumerator's."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 

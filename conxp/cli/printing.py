@@ -1,7 +1,5 @@
 """A run's summary on the terminal, and the report that `conxp explain` and `conxp demo` end with."""
 
-from __future__ import annotations
-
 import sys
 from collections.abc import Sequence
 from pathlib import Path
@@ -49,7 +47,7 @@ def finish(
     wanted = not no_report and (out or page or not as_json)
     try:
         print_run(run, out, as_json, tables)
-    except (BrokenPipeError, SystemExit):  # the reader has gone, as `head` does. Rich then exits
+    except BrokenPipeError, SystemExit:  # the reader has gone, as `head` does. Rich then exits
         if wanted:
             write_report(run, page, folder=out)
         raise

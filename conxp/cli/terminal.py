@@ -1,7 +1,5 @@
 """What every command prints with. Users' words are printed as text, never as markup."""
 
-from __future__ import annotations
-
 import json
 from collections.abc import Iterable, Sequence
 from typing import Any

@@ -1,7 +1,5 @@
 """Linear maps between a model's features and CLIP's space (the paper's section 2.2.1 and Appendix D.1)."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 import numpy as np

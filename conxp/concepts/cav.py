@@ -4,8 +4,6 @@ A CAV is a ridge regression from the model's features to "has the concept", fitt
 independent of the eraser. It is fitted on half of them, and the checks use the other half.
 """
 
-from __future__ import annotations
-
 import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """Finding the concepts of a set of images: first groups that stand clearly apart, and then words."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import replace
 

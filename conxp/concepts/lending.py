@@ -1,7 +1,5 @@
 """CLIP where it only lends the words, and so needs neither every image nor full precision."""
 
-from __future__ import annotations
-
 import copy
 from dataclasses import replace
 from functools import lru_cache

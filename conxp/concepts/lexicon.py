@@ -1,7 +1,5 @@
 """The words that may name a run's concepts."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 import numpy as np

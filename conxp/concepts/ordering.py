@@ -1,7 +1,5 @@
 """Choosing few words that together say much, which is what keeps explanations short."""
 
-from __future__ import annotations
-
 import numpy as np
 
 NEARLY_SPANNED = 0.3

@@ -1,7 +1,5 @@
 """From a base word list to the intermediate vocabulary of the paper's Appendix E."""
 
-from __future__ import annotations
-
 import re
 
 import numpy as np

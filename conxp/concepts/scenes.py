@@ -1,7 +1,5 @@
 """The images from which concepts are learnt, with all that is known of each."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, fields
 from functools import cached_property
 

@@ -1,7 +1,5 @@
 """Concepts in the user's own terms: a column of the labels table, or a number for each image."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -50,10 +48,10 @@ class Column:
                 for value in by_count[: 1 if two_sides else None]
             }
         numbers = np.array([*map(_number, cells)])
-        if (known := np.isfinite(numbers)).all():
+        if (finite := np.isfinite(numbers)).all():
             return {self.name: numbers}
-        if known.mean() > 0.5:
-            row = int(known.argmin())
+        if finite.mean() > 0.5:
+            row = int(finite.argmin())
             raise ConxpError(
                 f"The column {self.name!r} holds numbers, but {cells[row] or 'nothing'} for "
                 f"{subject.images.names[row]}. Give a finite number for every image."

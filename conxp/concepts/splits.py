@@ -1,7 +1,5 @@
 """Splitting images in two by a score, and sharpening a rough split into the group that lies behind it."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from contextlib import contextmanager
 

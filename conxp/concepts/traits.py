@@ -1,7 +1,5 @@
 """From the images that have a concept to how it is read from the features, and what it does to them."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from conxp.concepts.scenes import Scene

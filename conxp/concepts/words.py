@@ -3,8 +3,6 @@
 `python -m conxp.concepts.words` rebuilds the vectors that ship for the default CLIP.
 """
 
-from __future__ import annotations
-
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -50,7 +48,7 @@ class Concepts:
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Concepts) and all(
-            map(np.array_equal, vars(self).values(), vars(other).values())
+            map(np.array_equal, vars(self).values(), vars(other).values(), strict=False)
         )
 
     def take(self, indices: Sequence[int] | np.ndarray) -> Concepts:

@@ -4,8 +4,6 @@ Each model has a folder of shards. A shard is written once, atomically, and is n
 runs share the cache with no lock, an interrupted run keeps what it finished, and damage is always noticed.
 """
 
-from __future__ import annotations
-
 import hashlib
 import os
 import time

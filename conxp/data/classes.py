@@ -1,7 +1,5 @@
 """Class names: telling them apart, making them readable, and finding the class that a user means."""
 
-from __future__ import annotations
-
 import difflib
 import os
 import re

@@ -1,7 +1,5 @@
 """One scale for all the deep images of a set: a dark picture alone does not show its depth."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Collection
 from contextlib import suppress

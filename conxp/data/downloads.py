@@ -1,7 +1,5 @@
 """The data sets that torchvision can fetch, kept in the cache."""
 
-from __future__ import annotations
-
 import errno
 import shutil
 import sys

@@ -1,7 +1,5 @@
 """Finding image files: all those below a folder, or those that a table names."""
 
-from __future__ import annotations
-
 import os
 import re
 import unicodedata

@@ -1,7 +1,5 @@
 """A set of images with their labels, wherever they came from (`sources` reads them)."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path

@@ -1,7 +1,5 @@
 """Images from a table: their files, their splits and the columns that label them."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Sequence
 from itertools import chain

@@ -1,7 +1,5 @@
 """Several labels to an image: a row of marks, with 1 for yes, 0 for no and UNLABELLED where it is unknown."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -65,7 +63,7 @@ def as_cells(rows: Any) -> np.ndarray | None:
     """A matrix of 1, 0, -1 and NaN as CODES. None for anything else."""
     try:
         values = as_array(rows).astype(np.float32)
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         return None
     if values.ndim != 2 or values.shape[1] < 2 or not (np.isin(values, (1, 0, -1)) | np.isnan(values)).all():
         return None

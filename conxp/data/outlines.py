@@ -1,7 +1,5 @@
 """Telling a list's items from its bullets and headings. Where that cannot be done, the user is asked."""
 
-from __future__ import annotations
-
 import re
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence

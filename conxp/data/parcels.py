@@ -1,7 +1,5 @@
 """Some images with their content, for a worker that does not see the same files."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace

@@ -1,7 +1,5 @@
 """One image file or array, however it was saved, as the upright 8-bit RGB picture that a viewer shows."""
 
-from __future__ import annotations
-
 import hashlib
 import io
 import os

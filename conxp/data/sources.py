@@ -1,7 +1,5 @@
 """Finding the images and their labels: in folders, a table, a torch data set or torchvision's collection."""
 
-from __future__ import annotations
-
 import hashlib
 import os
 import re

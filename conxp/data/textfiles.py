@@ -1,7 +1,5 @@
 """Lists and tables as people and spreadsheets save them. Every such file is read here."""
 
-from __future__ import annotations
-
 import ast
 import csv
 import io

@@ -1,7 +1,5 @@
 """The question for the cheapest set of concepts, and its answer."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass

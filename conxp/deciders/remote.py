@@ -1,7 +1,5 @@
 """Enumeration and saturation on a cluster, a share of the images to each job."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any

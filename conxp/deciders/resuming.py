@@ -1,7 +1,5 @@
 """Earlier results, handed back to be resumed or saturated."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import replace
 

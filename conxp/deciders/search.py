@@ -194,7 +194,7 @@ class Search(Decider):
             for _ in lockstep.rounds(Meter(self.oracles, self.clock), [(row, task)], 1):
                 news, told = found.events(told), len(found.log)
                 yield from news
-        except (OutOfTime, KeyboardInterrupt):
+        except OutOfTime, KeyboardInterrupt:
             yield from found.events(told)  # a last retraction must not be lost
             raise
 

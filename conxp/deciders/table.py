@@ -179,9 +179,12 @@ class Table(Search):
                     continue
                 clock.check()
                 listed = map(
-                    self._listed, self.everything(rows[part], "axp"), self.everything(rows[part], "cxp")
+                    self._listed,
+                    self.everything(rows[part], "axp"),
+                    self.everything(rows[part], "cxp"),
+                    strict=False,
                 )
-                results += map(self.joined, listed, earlier[part])
+                results += map(self.joined, listed, earlier[part], strict=False)
         nothing = Result.empty(self.n, clock.stopped, self.name)
         results += [
             replace(before or nothing, stopped=clock.stopped, answers=self.begun.get(row))

@@ -5,8 +5,6 @@ lines, so a margin lies above one linear function of the free concepts (Weng et 
 is read off its signs. With no concept free, the bound is the margin itself.
 """
 
-from __future__ import annotations
-
 import math
 import time
 

@@ -1,7 +1,5 @@
 """Questions about a linear head, as conditions in exact integers on a vector x of booleans."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass
 

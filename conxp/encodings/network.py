@@ -1,7 +1,5 @@
 """A linear or ReLU head over an affine eraser, as a small network from the erased concepts to the logits."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from typing import Any
 

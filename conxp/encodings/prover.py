@@ -1,7 +1,5 @@
 """Proofs for ReLU heads during an enumeration, for as long as they repay the effort."""
 
-from __future__ import annotations
-
 import numpy as np
 from torch import nn
 

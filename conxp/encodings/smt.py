@@ -3,8 +3,6 @@
 Every float64 is a fraction, and goes in as that. Nothing here relies on the closed form or on bounds.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterable, Sequence
 from fractions import Fraction

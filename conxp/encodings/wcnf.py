@@ -1,7 +1,5 @@
 """Conditions as a weighted MaxSAT problem in the DIMACS WCNF format."""
 
-from __future__ import annotations
-
 from collections import deque
 from collections.abc import Sequence
 from itertools import product

@@ -1,7 +1,5 @@
 """Turn one image's seeds into explanations, when a single call answers the monotone question."""
 
-from __future__ import annotations
-
 from functools import lru_cache, partial
 
 import numpy as np

@@ -1,7 +1,5 @@
 """One image's explanations so far, kept consistent with every flip seen."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from itertools import islice
 

@@ -7,12 +7,10 @@ Each algorithm is written for one image, as a generator that yields its question
 - bool[B, n] masks are answered with their margins.
 """
 
-from __future__ import annotations
-
 import time
 from collections.abc import Callable, Generator, Iterable, Iterator
 from itertools import islice
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
@@ -20,8 +18,7 @@ from conxp.engine import masks as sets
 from conxp.engine.oracle import Oracles
 from conxp.engine.plan import Clock
 
-T = TypeVar("T")
-Task = Generator[int | list[int] | np.ndarray, Any, T]
+type Task[T] = Generator[int | list[int] | np.ndarray, Any, T]
 
 BATCH_SECONDS = 0.2
 """A pass cannot be interrupted, so passes are sized to about this long and the clock is read between them."""

@@ -1,7 +1,5 @@
 """NaiveEnum: the paper's Algorithm 1, a level at a time, never listing a superset of an earlier answer."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from math import comb
 

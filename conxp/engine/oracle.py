@@ -1,7 +1,5 @@
 """What the engine asks its questions of. A mask is bool[n], True where the concept is kept."""
 
-from __future__ import annotations
-
 from abc import abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """What to enumerate, and for how long."""
 
-from __future__ import annotations
-
 import math
 import time
 from collections.abc import Callable, Iterator

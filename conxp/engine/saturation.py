@@ -1,7 +1,5 @@
 """Try other images' explanations on one image: XpSatEnum (the paper's Algorithm 2), and coverage."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np

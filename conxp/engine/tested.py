@@ -4,8 +4,6 @@ Only flips that the oracle really showed are believed. So a CXp certainly flips,
 has a witness. What stays open is proved by trying all subsets or by a solver, or else marked `tested`.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import dataclass
 

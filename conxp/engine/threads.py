@@ -3,11 +3,9 @@
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Executor, Future, ThreadPoolExecutor, wait
 from contextlib import contextmanager
-from typing import Any, TypeVar
+from typing import Any
 
 from conxp.engine.plan import Clock
-
-Answer = TypeVar("Answer")
 
 
 @contextmanager
@@ -20,7 +18,7 @@ def background(threads: int = 1) -> Iterator[Executor]:
         pool.shutdown(cancel_futures=True)
 
 
-def interruptibly(
+def interruptibly[Answer](
     calls: Sequence[Callable[[], Answer]], stop: Callable[[], object], clock: Clock | None = None
 ) -> list[Answer]:
     """Each call in a thread. `stop` makes them return. Calls that keep their own time need no `clock`."""

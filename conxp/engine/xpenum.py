@@ -1,7 +1,5 @@
 """XpEnum: the paper's Algorithm 4, after Ignatiev et al. (2020), with a choice of seeds."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 from conxp.engine.checks import Checks

@@ -1,7 +1,5 @@
 """The experiment's tables, condensed to what a person reads."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 

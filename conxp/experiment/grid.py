@@ -1,7 +1,5 @@
 """One behaviour under one eraser: each enumerator's explanations, and their union."""
 
-from __future__ import annotations
-
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -66,14 +64,14 @@ def enumerate_cells(run: Run, behavior: Behavior) -> tuple[HeadOracles, dict[str
     seeds, started = cells["xpenum"], time.perf_counter()
     whole = saturated(seeds.whole, everyone)
     seconds = seeds.seconds + (time.perf_counter() - started) / max(seeds.reached.sum(), 1)
-    first, second = map(saturated, seeds.halves, sides)
+    first, second = map(saturated, seeds.halves, sides, strict=False)
     shared, naive = Cell(whole, (first, second), seconds, seeds.reached), cells["naive"]
     return oracles, {"xpenum": seeds, "xpsatenum": shared, "naive": naive, "union": _union(shared, naive)}
 
 
 def _union(saturated: Cell, naive: Cell) -> Cell:
     """Saturation has kept all that XpEnum found."""
-    first, second = map(_joined, saturated.halves, naive.halves)
+    first, second = map(_joined, saturated.halves, naive.halves, strict=False)
     seconds, reached = saturated.seconds + naive.seconds, saturated.reached & naive.reached
     return Cell(_joined(saturated.whole, naive.whole), (first, second), seconds, reached)
 

@@ -1,7 +1,5 @@
 """The paper's tables for one cell of the experiment, from the metrics in `conxp.analysis`."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 from itertools import compress
 from typing import Any

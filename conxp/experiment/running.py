@@ -1,7 +1,5 @@
 """The paper's experiment: every eraser with every enumerator, by the paper's settings and by ours."""
 
-from __future__ import annotations
-
 import json
 import os
 from collections.abc import Iterator, Mapping, Sequence

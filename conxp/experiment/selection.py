@@ -1,7 +1,5 @@
 """The behaviours that the experiment explains: for each model, one correct and one mistaken."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import replace
 

@@ -1,7 +1,5 @@
 """A small network with a shortcut planted in it, for the real pipeline to find and remove."""
 
-from __future__ import annotations
-
 import io
 from collections.abc import Mapping, Sequence
 from functools import cache

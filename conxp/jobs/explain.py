@@ -1,7 +1,5 @@
 """The whole job: from a model and its images to the explanations of its behaviours."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace

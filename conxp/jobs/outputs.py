@@ -1,7 +1,5 @@
 """What the whole job does for each output of a multi-label model."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 

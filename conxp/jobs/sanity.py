@@ -1,7 +1,5 @@
 """Does erasing a word remove it from the model's features? The CAV checks, on ours and the paper's way."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass, replace

@@ -1,7 +1,5 @@
 """The paper's Appendix E: prune a base list, order it, and find how many of its words each eraser needs."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache

@@ -1,7 +1,5 @@
 """How the user names a classifier, and what is known of it once it is loaded."""
 
-from __future__ import annotations
-
 import os
 from dataclasses import dataclass, field
 from typing import Any, Literal

@@ -1,7 +1,5 @@
 """Any open_clip model, as an image and a text encoder. It loads only when the cache lacks something."""
 
-from __future__ import annotations
-
 import json
 from collections.abc import Sequence
 from contextlib import suppress

@@ -1,7 +1,5 @@
 """Running an encoder over an image set, through the cache."""
 
-from __future__ import annotations
-
 from collections.abc import Generator, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
@@ -43,7 +41,7 @@ class _Model(NamedTuple):
     batch_size: int
 
 
-Encoded = Generator[tuple[list[int], np.ndarray], None, None]
+Encoded = Generator[tuple[list[int], np.ndarray]]
 """Rows with their vectors, a batch at a time."""
 
 

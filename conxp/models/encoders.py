@@ -1,7 +1,5 @@
 """An image encoder: a module, its preprocessing, and a fingerprint that changes whenever either does."""
 
-from __future__ import annotations
-
 import hashlib
 import re
 from collections.abc import Callable, Iterator
@@ -55,7 +53,7 @@ def fingerprint(module: nn.Module, preprocess: Preprocess | None = None, variant
             state.update(_bytes(tensor))
     if preprocess:
         for shape in (29, 41, 3), (701, 523, 3):
-            card = np.random.RandomState(0).randint(0, 256, shape, np.uint8)
+            card = np.random.RandomState(0).randint(0, 256, shape, dtype=np.uint8)
             state.update(_bytes(preprocess(Image.fromarray(card))))
     return state.hexdigest()[:32]
 

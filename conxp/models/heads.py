@@ -1,7 +1,5 @@
 """Heads in their plainest form, since the oracles and a saved run know a head by its layers' types."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import torch

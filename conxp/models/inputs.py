@@ -1,7 +1,5 @@
 """What a model is fed: the choice of its preprocessing, and a first batch on which to try it."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np

@@ -1,7 +1,5 @@
 """A user's own classifier as a subject: its features, its head, and the map from those features to CLIP."""
 
-from __future__ import annotations
-
 import copy
 import os
 from collections.abc import Sequence

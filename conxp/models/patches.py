@@ -3,8 +3,6 @@
 No layer is named. In the graph of the pass, a block's output is a sum or a join that everything goes through.
 """
 
-from __future__ import annotations
-
 import math
 import re
 from collections.abc import Iterator, Mapping, Sequence

@@ -1,7 +1,5 @@
 """Whole float32, whatever the caller has set. TF32's ten bits would reach the cache, and so later runs."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import partial

@@ -1,7 +1,5 @@
 """A linear head fitted on a backbone's features, as the paper makes its models."""
 
-from __future__ import annotations
-
 import warnings
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -13,7 +11,7 @@ from conxp.data.images import UNLABELLED, ImageSet
 from conxp.errors import ConxpError
 from conxp.models.heads import linear_head, two_sided
 
-INVERSE_PENALTY = 0.01  # scikit-learn's C, for features scaled to a mean square of 1
+PENALTY = 100  # scikit-learn's alpha, for features scaled to a mean square of 1
 
 
 class Probe(NamedTuple):
@@ -47,7 +45,7 @@ def _fitted(features: np.ndarray, labels: np.ndarray, classes: Sequence[str]) ->
     sample = features.astype(np.float64)
     mean, scale = sample.mean(0), np.sqrt(sample.var(0).mean()) or 1.0
     with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):  # its accuracy is shown
-        fitted = LogisticRegression(C=INVERSE_PENALTY, max_iter=300).fit((sample - mean) / scale, labels)
+        fitted = LogisticRegression(alpha=PENALTY, max_iter=300).fit((sample - mean) / scale, labels)
     weight = fitted.coef_ / scale
     return two_sided(linear_head(torch.tensor(weight), torch.tensor(fitted.intercept_ - weight @ mean)))
 

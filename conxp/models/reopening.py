@@ -1,7 +1,5 @@
 """A run's own model again, and the way from an image that it has never seen to its features."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 
 import torch

@@ -1,7 +1,5 @@
 """What is explained: a classifier on a set of images, reduced to features, a head and a map to CLIP."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property

@@ -1,7 +1,5 @@
 """A model with another last affine map, in the form in which its owner keeps it."""
 
-from __future__ import annotations
-
 import copy
 import io
 import operator
@@ -143,7 +141,7 @@ def _as_saved(
     try:
         saved = copy.copy(reduce(operator.getitem, where, checkpoint.content))
         pairs = [(saved[names[key]], own[key].cpu()) for key in names]
-    except (LookupError, TypeError):
+    except LookupError, TypeError:
         pairs = []
     if not pairs or any(old.shape == new.shape and not old.to(new).equal(new) for old, new in pairs):
         raise ConxpError(f"{checkpoint.file} has changed since it was loaded. Make a new run.")

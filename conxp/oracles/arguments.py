@@ -1,7 +1,5 @@
 """`head_oracles`: from a user's arrays, head and eraser, checked, to a family of oracles."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence, Sized
 from functools import partial
 from typing import Any

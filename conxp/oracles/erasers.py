@@ -1,7 +1,5 @@
 """What an eraser is, and the simplest one: Ortho."""
 
-from __future__ import annotations
-
 import copy
 from abc import ABC, abstractmethod
 from collections.abc import Sequence

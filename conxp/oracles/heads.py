@@ -1,7 +1,5 @@
 """A head and an eraser as a family of oracles, one per embedding."""
 
-from __future__ import annotations
-
 import copy
 import time
 from collections.abc import Callable

@@ -6,8 +6,6 @@ then takes Newton steps on the support, dropping any concept whose weight reache
 Pivoting is sequential, so it runs on the CPU, one image per core; the large products run on the device.
 """
 
-from __future__ import annotations
-
 from functools import partial
 
 import numpy as np

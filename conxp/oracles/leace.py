@@ -5,9 +5,6 @@ With `A = Cov(x, labels)`, `Q = Cov(x)⁻¹ A`, `G = AᵀQ` and `u = (x − mean
 is smaller, and no refit.
 """
 
-from __future__ import annotations
-
-import warnings
 from collections.abc import Iterator, Sequence
 
 import torch
@@ -17,9 +14,6 @@ from conxp.errors import ConxpError
 from conxp.oracles.erasers import DEPENDENCE_TOLERANCE, DirectionEraser
 from conxp.oracles.subset_solve import solve_subsets
 
-with warnings.catch_warnings(action="ignore", category=FutureWarning):  # it uses torch.jit.script
-    from concept_erasure import LeaceFitter
-
 SOLVE_CELLS = {"cpu": 1 << 20, "cuda": 1 << 26}  # matrix entries per batched solve
 
 
@@ -28,7 +22,7 @@ class Leace(DirectionEraser):
 
     The concepts' labels are their strengths `train @ concepts.T`, or `labels` [len(train), n] where
     given, which may be binary. Only covariances matter, so the strengths need no centring.
-    `Cov(x)` is concept_erasure's shrunk estimate, which is invertible with fewer images than features too.
+    `Cov(x)` is shrunk as in concept_erasure, and so is invertible with fewer images than features too.
     """
 
     name = "leace"
@@ -45,18 +39,19 @@ class Leace(DirectionEraser):
         train = torch.as_tensor(train).to(self.concepts)
         _check_sample(self.concepts, train, labels)
         labels = train @ self.concepts.T if labels is None else torch.as_tensor(labels).to(train)
-        fitter = LeaceFitter.fit(train, labels)
+        self.mean = train.mean(0)
+        centered = train - self.mean
+        cross = centered.T @ (labels - labels.mean(0))
 
-        root, failed = torch.linalg.cholesky_ex(fitter.sigma_xx)
+        root, failed = torch.linalg.cholesky_ex(_shrunk_covariance(centered))
         if failed:  # the shrinkage overshoots its target, a multiple of the identity, on isotropic samples
             root = torch.eye(len(root)).to(root)
-        whitened = torch.linalg.solve_triangular(root, fitter.sigma_xz, upper=False)
+        whitened = torch.linalg.solve_triangular(root, cross, upper=False)
         # A label's scale cancels, so choose the one that gives G a unit diagonal.
         whitened = whitened / whitened.norm(dim=0).clamp_min(torch.finfo(train.dtype).tiny)
         triangle = torch.linalg.qr(whitened, mode="r").R
         _check_independent(triangle, words)
 
-        self.mean = fitter.mean_x
         self.directions = (root @ whitened).T.contiguous()
         self.readers = torch.linalg.solve_triangular(root.T, whitened, upper=True)
         # The identity beside each matrix pads a batch of subsets to one size.
@@ -91,6 +86,14 @@ class Leace(DirectionEraser):
             else:
                 solved[rows] = solve_subsets(self.padded_gram, own, members, width)
         return solved
+
+
+def _shrunk_covariance(centered: Tensor) -> Tensor:
+    """Towards a multiple of the identity, as far as is optimal for many features (arXiv:1308.2608)."""
+    plain = centered.T @ centered / len(centered)
+    uneven = plain - plain.diagonal().mean() * torch.eye(len(plain)).to(plain)
+    noise = plain.trace() ** 2 / len(centered)
+    return plain - uneven * noise / uneven.square().sum().clamp_min(torch.finfo(plain.dtype).tiny)
 
 
 def _similar_masks(erased: Tensor, vectors: int) -> Iterator[tuple[Tensor, int, bool]]:

@@ -1,7 +1,5 @@
 """A user's head as a function from float64 embeddings to logits, and what its type reveals."""
 
-from __future__ import annotations
-
 import copy
 from collections.abc import Callable
 from dataclasses import dataclass

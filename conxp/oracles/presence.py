@@ -1,7 +1,5 @@
 """Erasing what an image has, by the difference that it makes among images of one class."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 

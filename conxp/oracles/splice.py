@@ -1,7 +1,5 @@
 """SpLiCE (Bhalla et al., 2024): erase a concept's term in a sparse, non-negative decomposition."""
 
-from __future__ import annotations
-
 import torch
 from torch import Tensor
 

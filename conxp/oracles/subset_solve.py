@@ -4,8 +4,6 @@ Subsets are padded to one width with the identity that `padded` holds beside M. 
 matrices, so on a CPU those go through a Cholesky factorisation that handles one subset in each SIMD lane.
 """
 
-from __future__ import annotations
-
 from functools import partial
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Ways to give a picture something that other pictures have. Each is fitted to examples."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 
 import numpy as np

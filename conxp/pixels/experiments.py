@@ -1,7 +1,5 @@
 """Giving a concept to pictures that lack it, beside a control, to see what the model makes of that."""
 
-from __future__ import annotations
-
 import io
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -190,7 +188,7 @@ def experiment(
         _around_peak(each, region) if small else (0, 0, 1, 1)
         for each, region in zip(maps, regions, strict=False)
     ]
-    crops = [[*map(_cropped, of[:NAMED], boxes)] for of in (donors, controls)]
+    crops = [[*map(_cropped, of[:NAMED], boxes, strict=False)] for of in (donors, controls)]
     in_clip = crop_in_clip = np.zeros(0)
     if to_clip and trait.sharpness and (carried >= CARRIED or own):  # a word has its name already
         sides = [_changed(change, recipients[:NAMED]) for change in (edit.change, edit.control)]

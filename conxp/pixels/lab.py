@@ -1,7 +1,5 @@
 """A run's model and pictures, at hand for experiments."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from functools import cached_property
 from itertools import groupby

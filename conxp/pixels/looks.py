@@ -1,7 +1,5 @@
 """Plain looks of a whole picture, measured from its pixels: how to apply each, and what to call it."""
 
-from __future__ import annotations
-
 import colorsys
 import io
 from collections.abc import Callable, Sequence

@@ -1,7 +1,5 @@
 """Where in a picture the model's own features show a concept."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Words' weights, as people write numbers."""
 
-from __future__ import annotations
-
 import math
 import os
 import re

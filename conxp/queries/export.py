@@ -1,7 +1,5 @@
 """An image's question in the formats that other solvers read."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 from typing import Any
 

@@ -1,7 +1,5 @@
 """One image of a run, with its oracle, so that questions and answers can be put in words."""
 
-from __future__ import annotations
-
 import difflib
 import os
 from collections.abc import Iterable

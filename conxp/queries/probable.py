@@ -3,8 +3,6 @@
 "Random erasure" erases each concept outside the set with probability one half, independently.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 from dataclasses import dataclass
 from numbers import Real

@@ -1,7 +1,5 @@
 """Each concept's part in an image's explanations: necessary, relevant, and its share of the AXps."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 

@@ -1,7 +1,5 @@
 """The data behind the page's galleries: each image, its concepts and its own explanations."""
 
-from __future__ import annotations
-
 import base64
 import json
 from collections.abc import Iterable, Iterator

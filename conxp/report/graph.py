@@ -1,7 +1,5 @@
 """Which concepts turn up together in a behaviour's short explanations."""
 
-from __future__ import annotations
-
 import networkx as nx
 import numpy as np
 

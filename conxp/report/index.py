@@ -1,7 +1,5 @@
 """The front page of a multi-label run, which leads to a page for each output."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Mapping
 from pathlib import Path

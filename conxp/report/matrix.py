@@ -1,7 +1,5 @@
 """The confusion matrix of the held-out images, cut to the classes that matter most."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from typing import Any
 

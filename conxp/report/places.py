@@ -1,7 +1,5 @@
 """Where the causes are in the pictures, as outlines that a page lays over them."""
 
-from __future__ import annotations
-
 import io
 from collections.abc import Mapping
 from contextlib import suppress

@@ -1,7 +1,5 @@
 """What the page reads off the formal explanations. Nothing here searches."""
 
-from __future__ import annotations
-
 from contextlib import suppress
 from dataclasses import dataclass
 

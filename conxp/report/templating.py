@@ -1,7 +1,5 @@
 """The templates, and the functions that they call."""
 
-from __future__ import annotations
-
 import base64
 import io
 from collections.abc import Mapping

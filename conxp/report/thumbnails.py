@@ -1,7 +1,5 @@
 """Small copies of the images that a report shows. A run's folder keeps them, for when the images are gone."""
 
-from __future__ import annotations
-
 import io
 from collections.abc import Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
@@ -40,7 +38,7 @@ def _thumbnail(images: ImageSet, row: int) -> bytes:
         if images.root and file_key(images.item(row)) != images.keys[row]:
             return b""
         picture = images.open(row, at_least=SIDE * 3 // 4)  # the short side
-    except (ConxpError, OSError):
+    except ConxpError, OSError:
         return b""
     picture.thumbnail((SIDE, SIDE))
     picture.info.clear()  # a comment in the file is no part of the report
@@ -61,5 +59,5 @@ def read_thumbnails(path: Path) -> dict[bytes, bytes]:
     try:
         columns = pq.ParquetFile(pa.BufferReader(path.read_bytes())).read(use_threads=False).to_pydict()
         return dict(zip(columns["sha256"], columns["jpeg"], strict=True))
-    except (OSError, ValueError, KeyError):
+    except OSError, ValueError, KeyError:
         return {}

@@ -1,7 +1,5 @@
 """What a run has found out about the model and its data."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Literal

@@ -1,7 +1,5 @@
 """A subject and a vocabulary as oracles, and the concepts' strengths."""
 
-from __future__ import annotations
-
 from typing import Any
 from weakref import WeakKeyDictionary
 

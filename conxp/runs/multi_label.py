@@ -1,7 +1,5 @@
 """The run of a multi-label model: an ordinary run of two classes for each output that was explained."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace

@@ -1,7 +1,5 @@
 """New images against a saved run, whose centre, statistics, map and order of words stay as they were."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Which words explain a behaviour: one ordering of the pool for the whole run, cut to length."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass
 

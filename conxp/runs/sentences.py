@@ -1,7 +1,5 @@
 """Causes and advice in plain sentences, which the terminal, the JSON and the report share."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from typing import Any
 

@@ -1,7 +1,5 @@
 """The choices that decide a run's results. They are checked before any image is embedded."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import dataclass, fields, replace
 from typing import Any, Literal, NoReturn

@@ -1,7 +1,5 @@
 """What to do next with a run, as commands to copy, which the terminal and the report share."""
 
-from __future__ import annotations
-
 import os
 import shlex
 from dataclasses import dataclass

@@ -6,6 +6,7 @@ from itertools import combinations
 import numpy as np
 import pytest
 import torch
+import torchscript
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 from made_up import made_up_run
@@ -228,7 +229,7 @@ def test_a_mixture_is_the_same_whether_or_not_the_run_has_its_parts(options):
 @pytest.mark.filterwarnings("ignore::FutureWarning")
 def test_an_exported_repair_takes_any_batch_size(run):
     head, features = conxp.analyze(run, "cat", "dog").repair().head(), torch.tensor(run.subject.features)
-    assert torch.equal(torch.jit.trace(head, features[:2])(features), head(features))
+    assert torch.equal(torchscript.trace(head, features[:2])(features), head(features))
 
 
 def test_slips_in_the_arguments_are_named(run):

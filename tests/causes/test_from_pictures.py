@@ -80,7 +80,7 @@ def test_a_frame_is_named_though_another_edit_copies_it(home, monkeypatch):
     monkeypatch.setattr(experiments, "_candidates", candidates)
     made = planted_pictures(home[0] / "frame", "frame")
     first = conxp.explain_model(made.network, made.folder, preprocess=PREPARE, **home[1]).causes[0]
-    assert first.words[0] == "white border" and first.experiment.manner != "overlay"
+    assert first.words[0] == "red border" and first.experiment.manner != "overlay"
 
 
 def test_a_second_run_shows_the_model_no_pictures(disc, home, monkeypatch):
@@ -166,7 +166,7 @@ def test_ask_gives_one_verdict_for_each_kind_of_concept(disc):
             "dog",
         ) and answer.effect > 0.5 > answer.control
     assert conxp.ask(disc.run, lambda picture: picture).verdict == "not relied on"
-    assert conxp.ask(disc.run, "weekday").verdict != "relied on"
+    assert conxp.ask(disc.run, "weekday").verdict == "not relied on"
 
 
 @pytest.mark.parametrize(

@@ -9,6 +9,7 @@ import sys
 import numpy as np
 import pytest
 import torch
+import torchscript
 from pysat.examples.genhard import PHP
 from torch.nn.utils import prune
 from truth import brute_force, linear_head, listed, relu_head
@@ -183,8 +184,8 @@ def test_a_predicate_that_depends_on_its_batch_is_refused():
         lambda head: prune.l1_unstructured(head, "weight", 0.3),
         torch.nn.utils.weight_norm,
         torch.nn.utils.parametrizations.weight_norm,
-        torch.jit.script,
-        lambda head: torch.jit.trace(head, torch.zeros(1, 8)),
+        torchscript.script,
+        lambda head: torchscript.trace(head, torch.zeros(1, 8)),
     ],
 )
 def test_a_pruned_normalised_or_scripted_head_is_explained_and_left_alone(change):

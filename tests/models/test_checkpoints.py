@@ -12,6 +12,7 @@ import pickle
 import numpy as np
 import pytest
 import torch
+import torchscript
 from safetensors.torch import load_file
 from torch import nn
 from torchvision import models
@@ -90,11 +91,11 @@ def test_whatever_lies_beside_the_weights_is_skipped_and_never_run(save, tmp_pat
 
 
 @pytest.mark.filterwarnings("ignore:.*torch.jit")
-@pytest.mark.parametrize("export", [torch.jit.script, lambda net: torch.jit.trace(net, BATCH)])
+@pytest.mark.parametrize("export", [torchscript.script, lambda net: torchscript.trace(net, BATCH)])
 def test_torchscript_gives_its_tensors_without_being_loaded(export, tmp_path, monkeypatch):
     trained, fresh = small(2), small()
     export(trained).save(tmp_path / "net.pt")
-    for loader in "torch.jit.load", "torch.load", "torch._C.import_ir_module":
+    for loader in "torch.jit._serialization.load", "torch.load", "torch._C.import_ir_module":
         monkeypatch.setattr(loader, None)
     load_weights(fresh, read_checkpoint(tmp_path / "net.pt"), "small")
     assert torch.equal(fresh(BATCH), trained(BATCH))

@@ -6,6 +6,7 @@ import warnings
 import pytest
 import timm
 import torch
+import torchscript
 import torchvision
 from torch import nn
 from zoo import (
@@ -143,7 +144,7 @@ def test_a_probe_gets_an_embedding_whole():
 
 def test_exported_models_are_taken_as_objects_and_left_alone(tmp_path):
     model = nn.Sequential(nn.Conv2d(3, 4, 3), nn.ReLU(), nn.Flatten(), nn.Dropout(), nn.Linear(784, 3))
-    scripted, model = torch.jit.script(model), model.eval()
+    scripted, model = torchscript.script(model), model.eval()
     program = torch.export.export(model, (BATCH[:2],))
     free = {"dynamic_axes": {"x": {0: "batch"}}}
     path = exported(model, "onnx", tmp_path, **free)
@@ -151,8 +152,8 @@ def test_exported_models_are_taken_as_objects_and_left_alone(tmp_path):
         pytest.importorskip("onnxruntime").InferenceSession(path),
         pytest.importorskip("onnx").load(path),
     )
-    frozen = torch.jit.freeze(torch.jit.script(model))
-    inside = nn.Sequential(torch.jit.script(model[:3]), model[4])
+    frozen = torchscript.freeze(torchscript.script(model))
+    inside = nn.Sequential(torchscript.script(model[:3]), model[4])
     for given in scripted, frozen, inside, program, program.module(), session, proto:
         classifier, head, features = opened(given)
         assert_same_answers(head(features), logits_of(model(BATCH)))
@@ -198,7 +199,7 @@ def test_what_is_wrong_with_an_exported_model_is_named(form, tmp_path):
 def test_a_model_exported_while_training_is_refused():
     model = linear(nn.Sequential(nn.Dropout(), nn.Linear(6, 3)))
     with warnings.catch_warnings(action="ignore"), pytest.raises(ConxpError, match="training mode"):
-        opened(torch.jit.trace(model, BATCH))
+        opened(torchscript.trace(model, BATCH))
 
 
 def test_a_program_for_one_image_is_refused_if_it_was_exported_while_training():

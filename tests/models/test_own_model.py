@@ -10,6 +10,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
+import torchscript
 from sklearn.linear_model import Ridge
 from torch import nn
 from torchvision import datasets, transforms
@@ -393,7 +394,7 @@ def test_an_exported_file_is_explained_as_its_module_and_only_onnx_is_loaded_una
     monkeypatch.chdir(home)
     later = "explain", "--from", tmp_path / "run"
     assert cli(*later, "--model", path, images=photo, shared=False)[0] == 0
-    for loader in "torch.jit.load", "torch.export.load":
+    for loader in "torch.jit._serialization.load", "torch.export.load":
         monkeypatch.setattr(loader, lambda *_: pytest.fail("a saved run loaded it"))
     code, _, errors = cli(*later, images=photo, shared=False)
     assert code == 0 if form == "onnx" else "Name its model again" in errors
@@ -403,7 +404,7 @@ def test_a_name_that_a_saved_run_may_load_leads_to_no_other_format(model, tmp_pa
     monkeypatch.chdir(tmp_path)
     for name in "net.onnx", "timm:net", "toy_nets:wide.onnx":
         with warnings.catch_warnings(action="ignore"):
-            torch.jit.script(model).save(name)
+            torchscript.script(model).save(name)
         assert not runs_code(name)
         with pytest.raises(ConxpError):
             load_model(name)

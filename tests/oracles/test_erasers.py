@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+from unittest import mock
 
 import pytest
 import torch
@@ -48,7 +49,8 @@ def assert_optimal(concepts, points, weights, penalty):
 
 
 def refitted(train, labels, embedding):
-    from concept_erasure import LeaceEraser
+    with mock.patch("torch.jit.script", lambda function: function, create=True):  # which torch has withdrawn
+        from concept_erasure import LeaceEraser
 
     return LeaceEraser.fit(train, labels, svd_tol=1e-10)(embedding)
 

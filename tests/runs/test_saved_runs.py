@@ -60,9 +60,9 @@ def test_the_first_formats_manifest_is_compared_with_its_files(tmp_path, keys, c
 def test_a_run_that_was_overwritten_leaves_no_report(tmp_path, monkeypatch, while_rendering):
     first, second, render = made_up_run(count=30), made_up_run(count=33), page._render
 
-    def overtaken(*arguments):
+    def overtaken(*arguments, **options):
         second.save(tmp_path, overwrite=True)
-        return render(*arguments)
+        return render(*arguments, **options)
 
     first.save(tmp_path)
     if while_rendering:

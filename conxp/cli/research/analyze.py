@@ -96,7 +96,7 @@ def command(
         _show(analysis, tables, out)
 
 
-def _show(analysis: "Analysis", tables: Mapping[str, "DataFrame"], out: Path | None) -> None:
+def _show(analysis: Analysis, tables: Mapping[str, DataFrame], out: Path | None) -> None:
     from conxp.cli.terminal import console, plain_table, text
 
     terminal, behavior = console(), analysis.behavior

@@ -1,7 +1,5 @@
 """`conxp audit`."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from typing import Annotated, Any
 

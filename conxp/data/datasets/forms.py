@@ -1,7 +1,5 @@
 """Between pictures and the form in which a data set holds them: PIL's modes, arrays and tensors."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass, replace

@@ -1,7 +1,5 @@
 """The image and the label in one item of a data set, whatever else it holds."""
 
-from __future__ import annotations
-
 import hashlib
 import os
 from collections.abc import Mapping

@@ -1,7 +1,5 @@
 """Loaders, streams and mappings of splits, as one data set that can be indexed."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import islice

@@ -3,8 +3,6 @@
 They are unpacked into the cache, where a saved run finds them again.
 """
 
-from __future__ import annotations
-
 import json
 import uuid
 from collections.abc import Sequence

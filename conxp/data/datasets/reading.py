@@ -4,8 +4,6 @@ The pictures are those that go into its transform, if that call alone gives ever
 are recovered from the items themselves.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace

@@ -4,8 +4,6 @@ Nothing is assumed about how it holds or calls a transform. Every callable that 
 tapped, and the first to be handed a picture is taken for the transform. `datasets` checks that on each item.
 """
 
-from __future__ import annotations
-
 import copy
 import threading
 import types

@@ -1,11 +1,9 @@
 """The closed form as a decider: it runs the kernels on all cores."""
 
-from __future__ import annotations
-
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import Any, TypeVar
+from typing import Any
 
 import numba
 import numpy as np
@@ -30,7 +28,6 @@ MOST_BYTES = 4 << 30
 """Past this much in one call's results, or that many explanations of one image, the search stops."""
 STOPPED = np.ones(1, np.uint8)
 """Numba compiles or loads a kernel at its first call. With this flag, the call does no more than that."""
-Answer = TypeVar("Answer")
 
 
 class ClosedForm(Decider):
@@ -88,7 +85,7 @@ class ClosedForm(Decider):
         for index, result in enumerate(results):
             if result.stopped == "limit" and result.count != plan.limit:
                 results[index] = replace(result, stopped=clock.stopped or "size")
-        return list(map(self.joined, results, earlier))
+        return list(map(self.joined, results, earlier, strict=False))
 
     def _round(self, rows: np.ndarray, limit: int) -> list[Result]:
         plan, clock = self.plan, self.clock
@@ -178,7 +175,9 @@ class ClosedForm(Decider):
         return minimal
 
 
-def in_threads(work: Callable[[Any, np.ndarray], Answer], jobs: Sequence[Any], clock: Clock) -> list[Answer]:
+def in_threads[Answer](
+    work: Callable[[Any, np.ndarray], Answer], jobs: Sequence[Any], clock: Clock
+) -> list[Answer]:
     """`work(job, stop)` for every job. Once `stop[0]` is set, it must return soon, with what it has."""
     stop = np.array([not clock.remaining], np.uint8)
     answers: dict[int, Answer] = {}

@@ -1,7 +1,5 @@
 """Run the compiled steps against an oracle, and read results off their arrays."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from itertools import pairwise
 

@@ -5,8 +5,6 @@ may be the only flip within a set, so sampling misses it, and even tiny weights 
 Erasures are rows of bool[B, n]. A plane is n weights and an offset, and is positive where it expects a flip.
 """
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 import numpy as np

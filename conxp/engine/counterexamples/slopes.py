@@ -1,7 +1,5 @@
 """A first-order picture of an oracle, from erasing each concept alone. It steers; it never decides."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from conxp.engine import masks

@@ -3,8 +3,6 @@
 Concepts that share no clause are solved apart, and a new clause costs only its own component a new solve.
 """
 
-from __future__ import annotations
-
 import heapq
 
 import numpy as np

@@ -5,8 +5,6 @@ So a seed that keeps as little as possible is a minimal hitting set of the CXps,
 that keeps as much as possible is a minimal hitting set of the AXps.
 """
 
-from __future__ import annotations
-
 import numpy as np
 from pysat.solvers import Solver
 

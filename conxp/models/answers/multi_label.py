@@ -1,7 +1,5 @@
 """Whether a model's outputs are yes-or-no answers of their own, and which labels they answer for."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace

@@ -1,7 +1,5 @@
 """Matching a model's outputs to the data's classes. Where names do not settle it, the user is told."""
 
-from __future__ import annotations
-
 import re
 from collections import Counter
 from collections.abc import Sequence

@@ -1,7 +1,5 @@
 """A multi-label model's thresholds, and each of its outputs as a choice between two classes."""
 
-from __future__ import annotations
-
 import os
 import re
 from collections.abc import Mapping, Sequence

@@ -1,7 +1,5 @@
 """What a model computed on one batch, step by step, whichever library ran it."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """A model's first half, from images to features."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 

@@ -5,8 +5,6 @@ those products read are the features. So two averaged heads are one map, as are 
 pooling after it. The map is affine by the kinds of its steps, and its derivative is therefore its weight.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
@@ -98,7 +96,7 @@ class LastMap:
                 logits.shape, dtype=torch.float64, generator=torch.Generator().manual_seed(0)
             )
             slopes = torch.autograd.grad(logits, [outputs[first] for first in firsts], mixture)
-        return list(map(self._tap, firsts, slopes))
+        return list(map(self._tap, firsts, slopes, strict=False))
 
     def _tap(self, place: int, slope: Tensor) -> Tap:
         graph, step = self.graph, self.graph[place]

@@ -1,7 +1,5 @@
 """Heads made of the model's own layers, which need not be affine."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from contextlib import suppress
 from difflib import get_close_matches

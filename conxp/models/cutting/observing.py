@@ -1,7 +1,5 @@
 """A model's first run: its outputs, the calls of its layers, and the graph of what it computed."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass

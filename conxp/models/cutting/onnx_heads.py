@@ -1,7 +1,5 @@
 """An ONNX model with a new head. Its graph can be edited, so the head need not fit the old one's form."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np

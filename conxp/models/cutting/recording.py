@@ -1,7 +1,5 @@
 """The graph of a pass through torch. Modules, TorchScript and exported programs all end in the same calls."""
 
-from __future__ import annotations
-
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any

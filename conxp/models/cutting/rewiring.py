@@ -4,8 +4,6 @@ Whatever follows a product scales each of its weights by some factor and adds so
 a temperature and LoRA do. Two trials find both. The result is then checked by computing the map anew.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable, Mapping
 from functools import partial
 

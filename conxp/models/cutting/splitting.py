@@ -1,7 +1,5 @@
 """Choosing where to cut a model, and checking that the halves still give its logits."""
 
-from __future__ import annotations
-
 import copy
 import re
 from collections.abc import Iterable, Iterator

@@ -1,7 +1,5 @@
 """Fine-tuned weights as people save them. Reading a checkpoint never runs code from it."""
 
-from __future__ import annotations
-
 import copy
 import functools
 import logging

@@ -3,8 +3,6 @@
 Loading either of torch's formats can run code, so only a file that the user names as the model is loaded.
 """
 
-from __future__ import annotations
-
 import hashlib
 import io
 import warnings
@@ -150,7 +148,9 @@ class Script(Exported):
         return cls(module.save_to_buffer())
 
     def load(self, device: torch.device) -> Any:
-        return torch.jit.load(io.BytesIO(self.content), device, self.beside).eval()
+        from torch.jit._serialization import load  # no longer public, though users still have such files
+
+        return load(io.BytesIO(self.content), device, self.beside).eval()
 
     def with_weights(self, state: Mapping[str, Tensor]) -> bytes:
         with warnings.catch_warnings(action="ignore"):

@@ -1,7 +1,5 @@
 """Recognising an exported model, as a file or as an object, and what it says of itself."""
 
-from __future__ import annotations
-
 import ast
 import json
 import os

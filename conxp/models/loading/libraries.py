@@ -1,7 +1,5 @@
 """The user's classifier, from a name or as a module, with its own preprocessing and class names."""
 
-from __future__ import annotations
-
 import inspect
 import os
 import pkgutil
@@ -305,5 +303,5 @@ def _processor(name: str) -> Preprocess | None:
 
     try:
         return from_hugging_face(AutoImageProcessor.from_pretrained(name, trust_remote_code=False))
-    except (OSError, ValueError, KeyError):
+    except OSError, ValueError, KeyError:
         return None

@@ -1,7 +1,5 @@
 """ONNX models. onnxruntime runs them, and the steps that a head may have are put in torch's terms."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace

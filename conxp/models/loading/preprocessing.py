@@ -1,7 +1,5 @@
 """How a model turns a picture into a tensor: its own way, with whatever the user overrides."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Mapping
 from contextlib import suppress

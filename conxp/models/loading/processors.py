@@ -1,7 +1,5 @@
 """Hugging Face's image processors. Each reads its options in its own way, so conxp looks at what it does."""
 
-from __future__ import annotations
-
 import copy
 from collections.abc import Mapping
 from contextlib import suppress

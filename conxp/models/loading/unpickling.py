@@ -4,8 +4,6 @@ torch's own restricted reader refuses a whole file for one object that it does n
 protocol 4, and for being TorchScript.
 """
 
-from __future__ import annotations
-
 import io
 import math
 import pickle

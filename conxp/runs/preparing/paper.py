@@ -1,7 +1,5 @@
 """What `--paper` does differently: the round trip through CLIP's space, and the paper's choice of images."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import replace
 

@@ -1,7 +1,5 @@
 """From a model and its images to a run that is ready to explain: its subject, pool and order of words."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Literal

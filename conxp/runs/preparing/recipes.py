@@ -1,7 +1,5 @@
 """conxp's way of making a run, or the paper's. This is the one place that chooses."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 

@@ -1,7 +1,5 @@
 """CLIP as a classifier: each image gets the class whose captions it is closest to."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 import numpy as np

@@ -1,7 +1,5 @@
 """A manifest of format 1 has no checksum, so it is compared with the files that have one."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from conxp.behaviors.cells import behavior_of

@@ -5,8 +5,6 @@ is what makes the folder a finished run. A command that has more to do after sav
 leaves a mark until it ends, so that the same command may run again if it is cut short.
 """
 
-from __future__ import annotations
-
 import hashlib
 import os
 import shutil

@@ -1,7 +1,5 @@
 """Concepts and causes as JSON beside arrays. Only the types named here are ever built from a file."""
 
-from __future__ import annotations
-
 from dataclasses import fields, is_dataclass
 from typing import Any
 

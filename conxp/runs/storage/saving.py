@@ -1,7 +1,5 @@
 """A run as JSON, safetensors and Parquet, none of which can hold code. See docs/reference/run-format.md."""
 
-from __future__ import annotations
-
 import hashlib
 import json
 import os
