@@ -1,7 +1,5 @@
 """One verdict on a hunch: does the model rely on this?"""
 
-from __future__ import annotations
-
 import io
 import os
 from dataclasses import dataclass, replace
@@ -139,6 +137,9 @@ def _is_shown(bench: Bench, lexicon: Lexicon, given: Given) -> bool:
 
 def _answer(bench: Bench, given: Given, lexicon: Lexicon | None) -> Answer:
     subject, trait, name = bench.subject, given.trait, given.trait.words[0]
+    if given.unread:
+        said = "The model's features tell its images from the others no better than chance."
+        return Answer(name, "not relied on" if given.unread >= 30 else "cannot tell", said)
     found = tried_on_pictures(subject, given, RECIPIENTS)
     if found and found.features is not None:
         answers = logits_of(subject, found.features).argmax(2)

@@ -1,7 +1,5 @@
 """A concept that the user gives, in any of its forms, as one that images have or lack."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Mapping
 from contextlib import suppress
@@ -18,7 +16,7 @@ from conxp.concepts.discovery import SHARP, asked_traits, trait_from, vocabulary
 from conxp.concepts.lexicon import Lexicon
 from conxp.concepts.scenes import Scene, learning_rows, logits_of, scene_of
 from conxp.concepts.sources import Column, ConceptSource, checked_scores, has_column
-from conxp.concepts.splits import best_cuts, one_blas_thread, sharpen, within
+from conxp.concepts.splits import best_cuts, correlations, one_blas_thread, sharpen, within
 from conxp.concepts.traits import FEWEST, graded_traits, sharp_trait
 from conxp.concepts.words import Concepts, concept_vectors
 from conxp.data.label_tables import COLUMNS
@@ -36,6 +34,8 @@ from conxp.pixels.lab import Lab
 from conxp.wording import abridged
 
 FEWEST_EXAMPLES, MOST_EXAMPLES = 5, 100
+READABLE = 3
+"""Standard errors, by which the features must predict a concept's scores."""
 EDITED = 40
 """Pictures that the user's edit is tried on, to learn what it does to the features."""
 
@@ -44,6 +44,8 @@ class Given(NamedTuple):
     trait: Trait
     examples: tuple[Picture, ...] = ()
     edit: Edit | None = None
+    unread: int = 0
+    """If the features do not hold it, the number of images on its rarer side, which failed to show it."""
 
 
 def is_phrase(concept: Any) -> bool:
@@ -68,6 +70,8 @@ def own_concepts(given: ConceptSource | Mapping[str, Any], subject: Subject) -> 
             f"The examples of {trait.words[0]!r} mark no clear group of these images, so only the "
             f"{trait.has(subject.features).sum():,} most like them count as having it."
         )
+    if unread := [each.trait.words[0] for each in resolved if each.unread]:
+        progress.note(f"The model's features do not show these, so they explain nothing: {abridged(unread)}.")
     return vocabulary_of([each.trait for each in resolved], scene)
 
 
@@ -102,7 +106,16 @@ def resolve(
     own = scene if scene.rows.max() < count else scene.taking(scene.rows < count)
     # The scene is a sample, which a column's rare value may have missed.
     scores = {word: score for word, score in scores.items() if score[own.rows].any()} or scores
-    return [Given(trait_from(own, score[own.rows], word)) for word, score in scores.items()]
+    return [_from_scores(own, score[own.rows], word) for word, score in scores.items()]
+
+
+def _from_scores(scene: Scene, scores: np.ndarray, name: str) -> Given:
+    """What the features predict no better than chance would be read as whatever it happens to go with."""
+    trait, column = trait_from(scene, scores, name), scores.astype(np.float32)[:, None]
+    if correlations(column, scene.smoother.left_out(column))[0, 0] * len(column) ** 0.5 >= READABLE:
+        return Given(trait)
+    nothing, has = np.zeros_like(trait.reader), column > best_cuts(column)[0]
+    return Given(Trait(nothing, 0.0, 0.5, nothing, words=(name,)), unread=int(min(has.sum(), (~has).sum())))
 
 
 def _column_scores(column: Column, subject: Subject) -> dict[str, np.ndarray]:
