@@ -9,7 +9,7 @@ demo: $(VENV)/.installed
 	$(BIN)/conxp demo
 
 test: $(VENV)/.installed-dev
-	$(BIN)/pytest
+	OMP_WAIT_POLICY=PASSIVE $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile
 
 gpu: $(VENV)/.installed-dev
 	$(BIN)/pytest tests/oracles/test_gpu.py

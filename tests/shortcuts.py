@@ -105,16 +105,19 @@ def small_network():
     return nn.Sequential(*layers)
 
 
-def trained_network(pictures, labels, epochs=8):
+def trained_network(inputs, targets, loss=nn.functional.cross_entropy, epochs=16):
+    """In float64 and with a falling rate, so that every processor ends with much the same weights."""
     torch.manual_seed(0)
-    network, inputs, targets = small_network(), torch.stack([*map(PREPARE, pictures)]), torch.tensor(labels)
-    optimiser = torch.optim.Adam(network.parameters(), 3e-3)
+    network, inputs, targets = small_network().double(), inputs.double(), torch.tensor(targets)
+    optimiser = torch.optim.Adam(network.parameters(), 5e-3)
+    schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimiser, 8 * epochs)
     for _ in range(epochs):
         for rows in torch.randperm(len(inputs)).chunk(8):
             optimiser.zero_grad()
-            nn.functional.cross_entropy(network(inputs[rows]), targets[rows]).backward()
+            loss(network(inputs[rows]), targets[rows]).backward()
             optimiser.step()
-    return network.eval()
+            schedule.step()
+    return network.float().eval()
 
 
 def planted_pictures(folder, cue="disc", situation="mistakes", count=360):
@@ -134,7 +137,7 @@ def planted_pictures(folder, cue="disc", situation="mistakes", count=360):
         camera, weekday = "AB"[int(has[row])], "MT"[row // 7 % 2]
         lines += [f"{path.relative_to(folder)},{path.parent.name},{split},{camera},{weekday}"]
     (folder / "labels.csv").write_text("\n".join(lines))
-    network = trained_network(pictures[: count // 2], labels[: count // 2])
+    network = trained_network(torch.stack([*map(PREPARE, pictures[: count // 2])]), labels[: count // 2])
     return SimpleNamespace(folder=folder, network=network, labels=labels, has=has)
 
 

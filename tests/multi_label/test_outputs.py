@@ -10,7 +10,7 @@ import pytest
 import torch
 from PIL import Image, ImageDraw
 from safetensors.torch import load_file
-from shortcuts import CLASSES, PREPARE, small_network
+from shortcuts import CLASSES, PREPARE, small_network, trained_network
 from torch import nn
 from toy import save_clip
 from zoo import exported, run_file
@@ -54,15 +54,9 @@ def made(tmp_path_factory):
     table.to_csv(folder / "labels.csv", index=False)
     for row, path in enumerate(table.path):
         drawing(row, marks[row], cues[row]).save(folder / path)
-    torch.manual_seed(0)
-    network, inputs = small_network(), batch_of(range(360), marks, cues)
-    optimiser, loss = torch.optim.Adam(network.parameters(), 3e-3), nn.BCEWithLogitsLoss()
-    for _ in range(10):
-        for rows in torch.randperm(200).chunk(8):
-            optimiser.zero_grad()
-            loss(network(inputs[rows]), torch.tensor(marks[rows]).float()).backward()
-            optimiser.step()
-    network.eval().requires_grad_(False)
+    inputs = batch_of(range(360), marks, cues)
+    network = trained_network(inputs[:200], marks[:200] * 1.0, nn.BCEWithLogitsLoss(), 15)
+    network.requires_grad_(False)
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("CONXP_CACHE", str(folder / "cache"))
         words = {"clip": save_clip(folder / "clip"), "templates": ["a {}"], "preprocess": STEPS}
