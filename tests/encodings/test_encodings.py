@@ -176,7 +176,7 @@ def test_the_provers_allow_for_what_cancels_in_the_head():
 def test_a_huge_weight_does_not_blur_the_others(seed):
     costs = np.append(1 + 1e-5 * np.random.default_rng(seed).random(6), 1e9)
     optimum = cpsat.minimize([Condition(np.ones((1, 7), int), np.array([3]), True)], costs, Clock())
-    assert optimum.finished and {*np.flatnonzero(optimum.x)} == {*np.argsort(costs)[:3]}
+    assert optimum.finished and costs[optimum.x].sum() == pytest.approx(np.sort(costs)[:3].sum(), rel=1e-11)
 
 
 def test_queries_on_a_predicate_load_no_torch():
