@@ -24,7 +24,7 @@ from conxp.models.cutting.splitting import CPU
 from conxp.models.encoders import Encoder, Preprocess, evaluating, fingerprint
 from conxp.models.inputs import choose_preprocessing, sample_batch
 from conxp.models.loading.checkpoints import unlogged
-from conxp.models.loading.libraries import FROM_SCRATCH, Model
+from conxp.models.loading.libraries import FROM_SCRATCH, Model, cap_hub_timeout
 from conxp.models.loading.preprocessing import from_open_clip
 from conxp.oracles.devices import encoding_device
 
@@ -228,6 +228,7 @@ def _create(name: str, stamp: str) -> tuple[Any, Any, Any]:
     progress.note(f"Loading CLIP {name}")
     import open_clip
 
+    cap_hub_timeout()
     architecture, weights = _split(name)
     options = {}
     if weights:

@@ -180,3 +180,12 @@ def test_coca_gives_its_own_embeddings(tmp_path, monkeypatch):
         words = model.encode_text(open_clip.get_tokenizer(name)(WORDS))
     np.testing.assert_allclose(embed(load_images(pictures), clip.encoder).vectors, images, atol=1e-5)
     np.testing.assert_allclose(clip.encode_words(WORDS, ["{}"]), words, atol=1e-5)
+
+
+def test_a_hub_timeout_that_means_never_becomes_one_that_a_socket_takes(tmp_path, monkeypatch):
+    from huggingface_hub import constants
+
+    monkeypatch.setenv("CONXP_CACHE", str(tmp_path / "cache"))
+    monkeypatch.setattr(constants, "HF_HUB_ETAG_TIMEOUT", 10**9)
+    load_clip(save_clip(tmp_path / "clip"))
+    assert 3600 < constants.HF_HUB_ETAG_TIMEOUT < 2**31 / 1000

@@ -141,8 +141,16 @@ def imported(path: str) -> Any:
         ) from error
 
 
+def cap_hub_timeout() -> None:
+    """The hub's client overflows on a timeout of weeks, which is how `HF_HUB_ETAG_TIMEOUT` says "never"."""
+    from huggingface_hub import constants
+
+    constants.HF_HUB_ETAG_TIMEOUT = min(constants.HF_HUB_ETAG_TIMEOUT, 7 * 24 * 3600)
+
+
 @contextmanager
 def _downloading(name: str) -> Iterator[None]:
+    cap_hub_timeout()
     try:
         yield
     except Exception as error:  # the hub, urllib and each library raise their own
