@@ -16,7 +16,7 @@ def sheet(run: conxp.Run) -> Image.Image:
     subject, random = run.subject, np.random.default_rng(0)
     page = Image.new("RGB", ((WITH + WITHOUT) * SIDE + 24, max(len(run.causes), 1) * (SIDE + 26)), "white")
     for line, cause in enumerate(run.causes):
-        own = np.flatnonzero(subject.predictions == cause.output)
+        own = np.flatnonzero((subject.predictions == cause.output) & (subject.labels == cause.output))
         having = cause.mistakes if len(cause.mistakes) else np.intersect1d(own, cause.rows)
         said = f"{line + 1}. {sentences.finding(cause, subject)} ({cause.evidence})"
         ImageDraw.Draw(page).text((2, line * (SIDE + 26) + 6), said, "black", ImageFont.load_default(15))

@@ -9,13 +9,14 @@ import numpy as np
 from conxp.causes.advice import advise, check_labels
 from conxp.causes.evidence import verdict
 from conxp.causes.ranking import Bench, Judged, judge, priority, ranked
-from conxp.causes.testing import PASSES, Tester
+from conxp.causes.testing import PASSES, Tester, in_clip
 from conxp.concepts.discovery import SHARP, sharp_traits, stands_apart, vocabulary_of, word_traits
 from conxp.concepts.lexicon import UNNAMED, Lexicon
 from conxp.concepts.scenes import Scene, learning_rows, logits_of, scene_of
 from conxp.concepts.splits import one_blas_thread
 from conxp.concepts.words import unit
 from conxp.oracles.presence import Trait
+from conxp.pixels.edits import written
 from conxp.pixels.experiments import RECIPIENTS, Experiment
 from conxp.runs.cause import Cause
 from conxp.runs.run import Run
@@ -83,7 +84,7 @@ class _Inquiry:
             return None if self.lexicon else replace(trait, pattern=found.pairs.mean(0), usual=())
         if said == "open" and not self._untested(trait, judged):
             return None
-        trait = self._named(trait, found)
+        trait = self._named(trait, toward, found)
         if said == "confirmed":
             trait = replace(trait, pattern=taught_pattern(self.bench.scene, trait, found))
             self.confirmed[trait] = toward
@@ -105,10 +106,21 @@ class _Inquiry:
             return stands_apart(replace(trait, vector=direction), self.bench.scene, self.lexicon)
         return trait.sharpness >= 0.92 or self.lexicon.fits(direction).max() >= 0.25
 
-    def _named(self, trait: Trait, found: Experiment) -> Trait:
+    def _is_class_in_writing(self, trait: Trait, toward: int, found: Experiment) -> bool:
+        """Its crops are more like the class's name, written out, than like the class's images without it."""
+        subject, scene = self.bench.subject, self.bench.scene
+        plain = (scene.classes == toward) & ~trait.has(scene.features)
+        (name,) = in_clip(subject, [written(subject.classes[toward][:60] or " ")])
+        return plain.any() and found.crop_in_clip @ (name - unit(scene.embeddings[plain].sum(0))) > 0
+
+    def _named(self, trait: Trait, toward: int, found: Experiment) -> Trait:
         if not (self.lexicon and trait.sharpness):
             return trait
         direction = self._direction(trait, found)
+        # CLIP reads, and would offer words that are spelt alike, such as "castle" for "cassette".
+        like_class = found.small and self.lexicon.is_class(direction, toward)
+        if like_class and self._is_class_in_writing(trait, toward, found):
+            return replace(trait, words=("text naming the class", "lettering"), vector=direction)
         scene = self.bench.scene
         typical = found.crop_in_clip if found.small else scene.embeddings[trait.has(scene.features)].mean(0)
         words = [

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 
 import numpy as np
-from PIL import Image, ImageFilter
+from PIL import Image, ImageDraw, ImageFilter, ImageFont
 
 Picture = Image.Image
 Edit = Callable[[Picture], Picture]
@@ -81,6 +81,16 @@ def _mean_and_spread(pictures: Sequence[Picture]) -> tuple[np.ndarray, np.ndarra
         square += values * values
     mean /= len(pictures)
     return mean, np.sqrt((square / len(pictures) - mean * mean).clip(0).mean(2, keepdims=True))
+
+
+def written(text: str) -> Picture:
+    """In black on white."""
+    picture, font = (
+        Image.new("RGB", (SIDE, SIDE), "white"),
+        ImageFont.load_default(min(40, 400 // len(text) + 1)),
+    )
+    ImageDraw.Draw(picture).text((SIDE / 2, SIDE / 2), text, "black", font, anchor="mm")
+    return picture
 
 
 def scale(picture: Picture) -> float:
