@@ -102,6 +102,8 @@ class _Inquiry:
         direction = self._direction(trait, found)
         if self.lexicon.is_class(direction, toward):
             return False
+        if faint and found.carried >= 0.6:  # as a varied background is; it stays only if it is confirmed
+            return self.lexicon.fits(direction).max() >= 0.3
         if faint or (found.manner in ("paste", "background") and not found.small):
             return stands_apart(replace(trait, vector=direction), self.bench.scene, self.lexicon)
         return trait.sharpness >= 0.92 or self.lexicon.fits(direction).max() >= 0.25

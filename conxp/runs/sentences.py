@@ -68,9 +68,11 @@ def finding(cause: Cause, subject: Subject) -> str:
     answers = subject.images.held_out & (subject.predictions == cause.output)
     answers &= (subject.labels == cause.output) | (not judged)
     kind = "right answer" if judged else "answer"
+    # A word is a matter of degree: CLIP finds bare horses like "saddle".
+    named = title(cause) if cause.trait.sharpness else f"A likeness to {title(cause)}"
     return (
-        f"{title(cause)} supports {cause.toward}: of {plural(int(answers.sum()), kind)}, "
-        f"{answers[cause.rows].sum():,} show it, and erasing it changes {answers[cause.changed].sum():,}."
+        f"{named} supports {cause.toward}: of {plural(int(answers.sum()), kind)}, "
+        f"{answers[cause.rows].sum():,} have it, and erasing it changes {answers[cause.changed].sum():,}."
     )
 
 

@@ -14,8 +14,10 @@ from zoo import exported, run_file
 
 import conxp
 from conxp import progress
+from conxp.causes import finding
 from conxp.causes.given import own_concepts, resolve
 from conxp.cli import main
+from conxp.concepts.lexicon import Lexicon
 from conxp.concepts.scenes import scene_of
 from conxp.pixels import experiments
 from conxp.pixels.lab import Lab
@@ -256,3 +258,13 @@ def test_an_exported_model_has_its_modules_cause_and_onnx_is_fixed_as_onnx(disc,
         assert np.array_equal(run.causes[0].mistakes, first.mistakes)
     fixed = run_file(conxp.fix(run).save(tmp_path / "fixed.onnx"), batch).argmax(1).numpy()
     assert (fixed == labels).mean() > (answers(disc.network, pictures) == labels).mean() + 0.1
+
+
+def test_a_less_clear_group_stands_once_the_pictures_confirm_it(disc, home, monkeypatch):
+    """As a varied background is. Its name fits fairly, which alone would not do."""
+    sharp_traits = finding.sharp_traits
+    monkeypatch.setattr(finding, "sharp_traits", lambda *of: [replace(sharp_traits(*of)[0], sharpness=0.86)])
+    monkeypatch.setattr(Lexicon, "fits", lambda self, _: np.full(len(self.concepts), 0.35))
+    monkeypatch.setattr(Lexicon, "is_class", lambda *_: False)
+    first = conxp.explain_model(disc.network, disc.folder, preprocess=PREPARE, **home[1]).causes[0]
+    assert (first.trait.sharpness, first.evidence, len(first.rows)) == (0.86, "confirmed", disc.has.sum())
