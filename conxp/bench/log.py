@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import IO, Any, NamedTuple
 
 from conxp.deciders.enumerators import BlackBox, claim_of
+from conxp.memory import release_freed_memory
 
 
 class Entry(NamedTuple):
@@ -32,6 +33,7 @@ class Log:
     def restart(self) -> None:
         self.file.seek(0)
         self.file.truncate()
+        release_freed_memory()
         with suppress(OSError):  # Linux can forget the peak so far
             Path("/proc/self/clear_refs").write_text("5")
         self.box.calls = self.box.batches = 0

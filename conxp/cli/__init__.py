@@ -3,10 +3,8 @@
 Each command is a module with a function `command`, which imports the library only once it is called.
 """
 
-import ctypes
 import io
 import os
-import platform
 import sys
 from importlib import import_module
 from typing import Any, NoReturn
@@ -17,6 +15,7 @@ from typer.core import TyperGroup
 from conxp import __version__
 from conxp.cli import acting
 from conxp.errors import ConxpError
+from conxp.memory import keep_freed_memory
 
 GROUPS = {
     "Explain a model and fix it": ["demo", "explain", "report", "ask", "fix", "compare"],
@@ -67,7 +66,7 @@ def _root(
 def main(arguments: list[str] | None = None) -> None:
     # By default torch's idle threads spin, which makes small operations crawl on a busy machine.
     os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
-    _keep_freed_memory()
+    keep_freed_memory()
     if isinstance(sys.stdout, io.TextIOWrapper):  # a class's name must not crash an ASCII terminal
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
@@ -90,14 +89,6 @@ def main(arguments: list[str] | None = None) -> None:
             raise
         _fail(f"{error.strerror}{f' ({error.filename})' * bool(error.filename)}.")
     sys.exit(0)
-
-
-def _keep_freed_memory() -> None:
-    """glibc would give each batch's memory back, and a CNN lose a sixth of its time to page faults."""
-    if platform.libc_ver()[0] == "glibc":
-        trim_threshold, mmap_threshold, libc = -1, -3, ctypes.CDLL(None)
-        libc.mallopt(trim_threshold, 1 << 29)
-        libc.mallopt(mmap_threshold, 1 << 25)
 
 
 def _run(arguments: list[str]) -> None:

@@ -28,6 +28,7 @@ from conxp.bench.workloads import load_workload
 from conxp.cli import main
 from conxp.deciders import enumerators
 from conxp.deciders.enumerators import BlackBox, Budget
+from conxp.memory import keep_freed_memory
 
 # Its minimal unsatisfiable subsets are {0, 1}, {2, 3} and {1, 3, 4}.
 FORMULA = "c three of them\np cnf 9 5\n7 0\n-7 0\n9 0 -9 0\n7\n9 0\n"
@@ -173,6 +174,9 @@ def test_no_contender_can_stop_the_harness(formula, now):
         "dies": lambda oracle, budget: os._exit(3),
         "babbles": lambda oracle, budget: [("axp", [5])],
     }
+    keep_freed_memory()  # as the command does
+    freed = [np.ones(1_000_000) for _ in range(20)]
+    del freed
     rows = rows_of(formula, contenders=[], own=own, time_limit=0.3)
     assert (rows["hangs"].ending, rows["hangs"].explanations, rows["hangs"].valid_share) == ("killed", 2, 1)
     assert rows["asks"].ending == "time" and rows["asks"].calls > 0
