@@ -17,7 +17,7 @@ from conxp.causes.ranking import Bench, judge
 from conxp.concepts.lexicon import Lexicon
 from conxp.concepts.scenes import logits_of
 from conxp.concepts.sources import Column, has_column
-from conxp.concepts.splits import correlations, one_blas_thread
+from conxp.concepts.splits import one_blas_thread
 from conxp.concepts.traits import FEWEST
 from conxp.errors import ConxpError
 from conxp.files import user_path, write_output
@@ -129,10 +129,7 @@ def _is_shown(bench: Bench, lexicon: Lexicon, given: Given) -> bool:
     scene, scores = bench.scene, lexicon.scores(bench.scene.embeddings)
     own = scene.embeddings @ given.trait.vector
     shows = own >= np.partition(scores, rank := -min(20, scores.shape[1]))[:, rank]
-    return (
-        shows.sum() >= FEWEST
-        and correlations(own[:, None], scene.smoother.left_out(own[:, None]))[0, 0] >= 0.4
-    )
+    return shows.sum() >= FEWEST and scene.smoother.agreement(own) >= 0.4
 
 
 def _answer(bench: Bench, given: Given, lexicon: Lexicon | None) -> Answer:

@@ -16,7 +16,7 @@ from conxp.concepts.discovery import SHARP, asked_traits, trait_from, vocabulary
 from conxp.concepts.lexicon import Lexicon
 from conxp.concepts.scenes import Scene, learning_rows, logits_of, scene_of
 from conxp.concepts.sources import Column, ConceptSource, checked_scores, has_column
-from conxp.concepts.splits import best_cuts, correlations, one_blas_thread, sharpen, within
+from conxp.concepts.splits import best_cuts, one_blas_thread, sharpen, within
 from conxp.concepts.traits import FEWEST, graded_traits, sharp_trait
 from conxp.concepts.words import Concepts, concept_vectors
 from conxp.data.label_tables import COLUMNS
@@ -112,7 +112,7 @@ def resolve(
 def _from_scores(scene: Scene, scores: np.ndarray, name: str) -> Given:
     """What the features predict no better than chance would be read as whatever it happens to go with."""
     trait, column = trait_from(scene, scores, name), scores.astype(np.float32)[:, None]
-    if correlations(column, scene.smoother.left_out(column))[0, 0] * len(column) ** 0.5 >= READABLE:
+    if scene.smoother.agreement(column[:, 0]) * len(column) ** 0.5 >= READABLE:
         return Given(trait)
     nothing, has = np.zeros_like(trait.reader), column > best_cuts(column)[0]
     return Given(Trait(nothing, 0.0, 0.5, nothing, words=(name,)), unread=int(min(has.sum(), (~has).sum())))

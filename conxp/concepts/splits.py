@@ -43,6 +43,10 @@ class Smoother:
         fitted = self.whitened @ self._weights(targets) + targets.mean(0, dtype=np.float32)
         return (fitted - self.leverage * targets) / (1 - self.leverage)
 
+    def agreement(self, scores: np.ndarray) -> float:
+        """The correlation of float[N] with what the other points predict of it."""
+        return float(correlations(scores[:, None], self.left_out(scores[:, None]))[0, 0])
+
 
 def principal_axes(centered: np.ndarray, most: int) -> tuple[np.ndarray, np.ndarray]:
     """The largest sums of squares, and their directions as columns."""
